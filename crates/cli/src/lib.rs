@@ -1,0 +1,97 @@
+//! The commands of offcopy: a module for each, which parses, calls a library and renders.
+//!
+//! The command line is the supported interface. This Rust API serves offcopy's own binaries and
+//! may change in any release.
+
+mod console;
+mod flags;
+mod quote;
+mod shared;
+mod signals;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+/// The exit status of a failure.
+const FAILURE: u8 = 1;
+/// The exit status of a command line that makes no sense, except where GNU's differs.
+const MISUSE: u8 = 2;
+
+/// One way of running a command.
+struct Invocation {
+    /// What messages call it: `offcopy cp`, or `cp` when it runs through a link.
+    program: String,
+    /// Whether it runs through a link that has another tool's name.
+    linked: bool,
+    arguments: Vec<OsString>,
+}
+
+impl Invocation {
+    /// Parses with clap. The error is the exit status, after the help or the complaint is printed.
+    fn parse<T: clap::FromArgMatches>(&self, definition: clap::Command) -> Result<T, u8> {
+        let mut definition = definition.no_binary_name(true).bin_name(&self.program);
+        let matches = definition.try_get_matches_from_mut(&self.arguments);
+        let parsed = matches.and_then(|matches| T::from_arg_matches(&matches));
+        parsed.map_err(|error| explain(&error))
+    }
+}
+
+struct Command {
+    /// The words after `offcopy` that choose it.
+    words: &'static [&'static str],
+    /// Its flags and help. Only the command that runs builds this, which keeps start-up short.
+    define: fn() -> clap::Command,
+    run: fn(Invocation) -> u8,
+}
+
+const COMMANDS: &[Command] = &[];
+
+/// Every command with its flags and help.
+pub fn definition() -> clap::Command {
+    let mut serve = clap::Command::new("serve")
+        .about("Serve storage over the network")
+        .subcommand_required(true)
+        .arg_required_else_help(true);
+    let mut root = clap::Command::new("offcopy")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Copy, move and remove data in the cheapest safe way that the storage offers")
+        .subcommand_required(true)
+        .arg_required_else_help(true);
+    for command in COMMANDS {
+        match command.words {
+            ["serve", name] => serve = serve.subcommand((command.define)().name(name)),
+            words => root = root.subcommand((command.define)().name(words[0])),
+        }
+    }
+    if serve.has_subcommands() { root.subcommand(serve) } else { root }
+}
+
+/// Runs the command that the program's name or first arguments choose, and returns its status.
+pub fn main(mut arguments: Vec<OsString>) -> u8 {
+    let program = if arguments.is_empty() { OsString::new() } else { arguments.remove(0) };
+    let name = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    for command in COMMANDS {
+        if matches!(name, "cp" | "mv" | "rm") {
+            if command.words == [name] {
+                let program = program.to_string_lossy().into_owned();
+                return (command.run)(Invocation { program, linked: true, arguments });
+            }
+        } else if arguments.get(..command.words.len()).is_some_and(|words| words == command.words) {
+            let program = format!("offcopy {}", command.words.join(" "));
+            let arguments = arguments.split_off(command.words.len());
+            return (command.run)(Invocation { program, linked: false, arguments });
+        }
+    }
+    let parsed =
+        definition().no_binary_name(true).bin_name("offcopy").try_get_matches_from(arguments);
+    parsed.map_or_else(|error| explain(&error), |_| MISUSE)
+}
+
+/// Prints clap's help or complaint, and returns the status that goes with it.
+fn explain(error: &clap::Error) -> u8 {
+    match (error.print(), error.use_stderr()) {
+        (_, true) => MISUSE,
+        (Ok(()), false) => 0,
+        (Err(_), false) => FAILURE,
+    }
+}

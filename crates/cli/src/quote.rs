@@ -1,0 +1,119 @@
+//! Names in messages, quoted so that a shell would read them back and a terminal only shows them.
+
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
+
+/// Whether the user's locale is installed and is UTF-8.
+#[allow(unsafe_code)]
+fn locale_is_utf8() -> bool {
+    static UTF8: OnceLock<bool> = OnceLock::new();
+    // SAFETY: the locale object is checked for null, is private to this call, and outlives the
+    // string that `nl_langinfo_l` returns, which is never null.
+    *UTF8.get_or_init(|| unsafe {
+        let locale = libc::newlocale(libc::LC_ALL_MASK, c"".as_ptr(), std::ptr::null_mut());
+        if locale.is_null() {
+            return false;
+        }
+        let utf8 = std::ffi::CStr::from_ptr(libc::nl_langinfo_l(libc::CODESET, locale)) == c"UTF-8";
+        libc::freelocale(locale);
+        utf8
+    })
+}
+
+/// Splits a name into characters that can be shown and bytes that cannot.
+fn pieces(name: &[u8]) -> Vec<Result<char, u8>> {
+    let printable = |c: char| match c {
+        '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}' => false,
+        _ => !c.is_control() && (c.is_ascii() || locale_is_utf8()),
+    };
+    let mut pieces = Vec::with_capacity(name.len());
+    for chunk in name.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match printable(c) {
+                true => pieces.push(Ok(c)),
+                false => pieces.extend(c.encode_utf8(&mut [0; 4]).bytes().map(Err)),
+            }
+        }
+        pieces.extend(chunk.invalid().iter().copied().map(Err));
+    }
+    pieces
+}
+
+fn push_escape(text: &mut String, byte: u8) {
+    let _ = match byte {
+        7..=13 => write!(text, "\\{}", char::from(b"abtnvfr"[usize::from(byte) - 7])),
+        _ => write!(text, "\\{byte:03o}"),
+    };
+}
+
+/// A file name, always in quotes.
+pub fn quoted(name: impl AsRef<OsStr>) -> String {
+    let pieces = pieces(name.as_ref().as_bytes());
+    let suits_double_quotes = |(index, piece): (usize, &Result<char, u8>)| match *piece {
+        Ok('#' | '~') => index == 0,
+        Ok(c) => !c.is_ascii() || c.is_ascii_alphanumeric() || " '%+,-./:@]_".contains(c),
+        Err(_) => false,
+    };
+    if pieces.contains(&Ok('\'')) && pieces.iter().enumerate().all(suits_double_quotes) {
+        return format!("\"{}\"", pieces.iter().flatten().collect::<String>());
+    }
+    let mut text = String::from("'");
+    let mut escaping = false;
+    for piece in pieces {
+        match piece {
+            Ok('\'') => text.push_str("'\\''"),
+            Ok(c) if escaping => text.extend(['\'', '\'', c]),
+            Ok(c) => text.push(c),
+            Err(byte) => {
+                text.push_str(if escaping { "" } else { "'$'" });
+                push_escape(&mut text, byte);
+            }
+        }
+        escaping = piece.is_err();
+    }
+    text + "'"
+}
+
+/// A file name, in quotes only if a shell would need them.
+pub fn quoted_if_needed(name: impl AsRef<OsStr>) -> String {
+    let pieces = pieces(name.as_ref().as_bytes());
+    let is_plain = |(index, piece): (usize, &Result<char, u8>)| match *piece {
+        Ok('#' | '~') => index > 0,
+        Ok('{' | '}') => pieces.len() > 1,
+        Ok(c) => !c.is_ascii() || c.is_ascii_alphanumeric() || "%+,-./@]_".contains(c),
+        Err(_) => false,
+    };
+    match !pieces.is_empty() && pieces.iter().enumerate().all(is_plain) {
+        true => pieces.iter().flatten().collect(),
+        false => quoted(name),
+    }
+}
+
+/// A word that is not a file name, in the locale's quotation marks.
+pub fn quoted_word(word: impl AsRef<OsStr>) -> String {
+    let (open, close) = if locale_is_utf8() { ('‘', '’') } else { ('\'', '\'') };
+    let mut text = String::from(open);
+    for piece in pieces(word.as_ref().as_bytes()) {
+        match piece {
+            Ok(c) if c == '\\' || c == close => text.extend(['\\', c]),
+            Ok(c) => text.push(c),
+            Err(byte) => push_escape(&mut text, byte),
+        }
+    }
+    text.push(close);
+    text
+}
+
+/// Text from elsewhere, with whatever a terminal would act on escaped.
+pub fn harmless(text: impl AsRef<OsStr>) -> String {
+    let mut shown = String::new();
+    for piece in pieces(text.as_ref().as_bytes()) {
+        match piece {
+            Ok(c) => shown.push(c),
+            Err(byte) => push_escape(&mut shown, byte),
+        }
+    }
+    shown
+}

@@ -1,0 +1,62 @@
+//! The engine of offcopy: copies, moves and removals that take the cheapest safe way for every
+//! range, and overlap the waiting that is left.
+//!
+//! A [`Job`] runs an operation and returns a [`Report`]. It adapts its concurrency to the storage,
+//! goes on after one entry fails, and prints nothing.
+//!
+//! ```
+//! use offcopy_core::{CopyOptions, Job, RemoveOptions};
+//!
+//! # let scratch = tempfile::tempdir()?;
+//! # let (photos, backup) = (scratch.path().join("photos"), scratch.path().join("backup"));
+//! # std::fs::create_dir(&photos)?;
+//! # std::fs::write(photos.join("cat.jpg"), "meow")?;
+//! let report = Job::new().copy(&photos, &backup, &CopyOptions::archive()).into_result()?;
+//! assert_eq!((report.progress.files, report.progress.bytes.total()), (1, 4));
+//!
+//! Job::new().remove(&photos, &RemoveOptions::new().recursive(true)).into_result()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A [`Policy`] decides about single entries, a listener sees each [`Event`], and a [`Cancel`]
+//! ends a job early.
+
+#![deny(missing_docs)]
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("offcopy runs on Linux only; a port replaces the `sys` module");
+
+mod control;
+mod error;
+mod file;
+mod governor;
+mod job;
+mod metadata;
+mod ops;
+mod place;
+mod policy;
+mod range;
+mod report;
+mod run;
+mod storage;
+mod sys;
+mod tree;
+
+pub use error::{Cause, Error, Operation};
+pub use file::{Keep, Preserve};
+pub use job::{Cancel, Job};
+pub use metadata::{Identity, Kind, Metadata, Timestamp};
+pub use ops::{CopyOptions, Follow, Method, OpenFile, RemoveOptions};
+pub use place::Entry;
+pub use policy::{Conflict, Event, OnError, Policy, Resolution, Verdict};
+pub use range::{Reflink, Sparse};
+pub use report::{Bytes, Progress, Report, Stop};
+
+/// For offcopy's own crates and tests. Anything here may change in any release.
+#[doc(hidden)]
+pub mod unstable {
+    /// The system calls of the engine.
+    pub mod sys {
+        pub use crate::sys::*;
+    }
+}

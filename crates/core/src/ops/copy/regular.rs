@@ -1,0 +1,172 @@
+//! Copying one file's contents, in place.
+
+use std::os::fd::AsFd;
+
+use super::leaf::InitialMode;
+use super::{Copier, Item, Method};
+use crate::error::{Cause, Error, Operation, Result};
+use crate::file::{Attributes, Input, Keep, Output, Scratch, Subject};
+use crate::metadata::{Kind, Metadata};
+use crate::place::is_same;
+use crate::policy::Event;
+use crate::run::means_full;
+use crate::storage::Filesystem;
+use crate::sys::{Errno, Inode};
+use crate::tree::Turn;
+
+impl Copier<'_> {
+    pub(super) fn copy_regular(
+        &self,
+        item: Item<'_>,
+        metadata: &Metadata,
+        existing: Option<&Metadata>,
+        turn: &mut Turn<'_>,
+        scratch: &mut Scratch,
+    ) -> Result<bool> {
+        let input = Input::open(self.engine, item.source, metadata.kind, item.follow)?;
+        if input.metadata.identity != metadata.identity {
+            return Err(item.source.error(Operation::Open, Cause::Changed));
+        }
+        let opened = match existing {
+            Some(existing) => {
+                turn.release();
+                self.open_existing(item, &input, existing)?
+            }
+            None => None,
+        };
+        let (output, modes) = match opened {
+            Some(output) => (output, InitialMode::default()),
+            None => self
+                .try_create(item, &input.metadata, turn)?
+                .ok_or_else(|| item.destination.error(Operation::Create, Errno::EXIST))?,
+        };
+        self.fill_and_close(item, &input, output, modes, scratch)
+    }
+
+    /// Creates the destination, or returns `None` if something has its name.
+    pub(super) fn try_create<'a>(
+        &self,
+        item: Item<'a>,
+        source: &Metadata,
+        turn: &mut Turn<'_>,
+    ) -> Result<Option<(Output<'a>, InitialMode)>> {
+        item.parent.inspect(|parent| parent.look_up_early(item.destination, turn));
+        let modes = self.initial_mode(source);
+        let device = item.parent.map(|parent| parent.device);
+        let created = Output::create(self.engine, item.destination, modes.mode, device);
+        turn.release();
+        match created {
+            Err(error) if error.cause().is(Errno::EXIST) => Ok(None),
+            created => Ok(Some((created?, modes))),
+        }
+    }
+
+    /// Opens and empties what is there, or returns `None` if it is gone.
+    fn open_existing<'a>(
+        &self,
+        item: Item<'a>,
+        input: &Input<'_>,
+        existing: &Metadata,
+    ) -> Result<Option<Output<'a>>> {
+        let destination = item.destination;
+        let output = match Output::open(self.engine, destination, existing.is_symlink()) {
+            Ok(output) => output,
+            Err(error) if error.cause().is(Errno::NOENT) && !existing.is_symlink() => {
+                return Ok(None);
+            }
+            Err(error) if error.cause().is(Errno::NOENT) && self.options.create_through_links => {
+                let mode = self.initial_mode(&input.metadata).mode;
+                Output::create_through_link(self.engine, destination, mode)?
+            }
+            Err(error) if error.cause().is(Errno::NOENT) => {
+                return Err(destination.error(Operation::Create, Cause::DanglingLink));
+            }
+            Err(error) if error.cause().is(Errno::ISDIR) => {
+                return Err(item.error(Operation::Copy, Cause::FileOverDirectory));
+            }
+            Err(error) if self.options.force && *error.cause() != Cause::Stopped => {
+                self.check_not_only_name(item, &input.metadata, existing)?;
+                return self.unlink(destination, existing).map(|()| None);
+            }
+            Err(error) => return Err(error),
+        };
+        // The descriptors decide, so no link or race can make this truncate the source.
+        let Some(target) = output.existing else { return Ok(Some(output)) };
+        if is_same((item.source, &input.metadata), (destination, &target)) {
+            return Err(self.same_file(item));
+        }
+        if self.options.method == Method::Copy {
+            self.narrow(&output, &input.metadata, &target);
+            output.truncate()?;
+        }
+        Ok(Some(output))
+    }
+
+    /// Keeps new contents from people whom only the old permissions would admit.
+    fn narrow(&self, output: &Output<'_>, source: &Metadata, target: &Metadata) {
+        let other_people = (source.uid, source.gid) != (target.uid, target.gid);
+        let wider = target.mode & 0o077 & if other_people { !0 } else { !source.mode };
+        if self.options.preserve.mode != Keep::No && target.kind == Kind::File && wider != 0 {
+            // If this is refused, so is the final mode, and that is reported.
+            let _ = Inode::Open(output.fd()).set_mode(target.mode & 0o777 & !wider);
+        }
+    }
+
+    pub(super) fn fill_and_close(
+        &self,
+        item: Item<'_>,
+        input: &Input<'_>,
+        output: Output<'_>,
+        modes: InitialMode,
+        scratch: &mut Scratch,
+    ) -> Result<bool> {
+        let (engine, destination) = (self.engine, item.destination);
+        if self.options.method == Method::Copy {
+            match output.fill(engine, input, self.options.data, scratch) {
+                Ok(bytes) => engine.run.emit(Event::Copied { destination, bytes }),
+                Err(error) => return Err(abandon(output, error)),
+            }
+        }
+        let existed = output.existing.is_some();
+        let named = Attributes {
+            run: &engine.run,
+            preserve: self.options.preserve,
+            source: Subject { entry: item.source, inode: Inode::Open(input.fd.as_fd()) },
+            metadata: &input.metadata,
+            destination: Subject { entry: destination, inode: destination.inode(existed) },
+            lent_mode: modes.lent,
+            withheld_mode: modes.withheld,
+            may_have_acl: existed || item.parent.is_none_or(|parent| parent.passes_on_acl),
+        };
+        // A device that is written to is not a copy, and keeps its own attributes.
+        let is_copy = output.is_regular();
+        let inode = Inode::Open(output.fd());
+        let open = Attributes { destination: Subject { entry: destination, inode }, ..named };
+        // Behind FUSE, closing may be what uploads the file and stamps it.
+        let times_last = self.options.preserve.times != Keep::No
+            && !self.options.durable
+            && output.filesystem(engine) == Filesystem::Fuse;
+        let mut complete = !is_copy || (open.apply() & (times_last || open.apply_times()));
+        if self.options.durable
+            && let Err(error) = output.flush(engine)
+        {
+            output.discard();
+            return Err(error);
+        }
+        output.close()?;
+        if is_copy && times_last {
+            complete &= named.apply_times();
+        }
+        Ok(complete)
+    }
+}
+
+/// Decides what becomes of a partial copy. What could be read from a failing source is worth
+/// having; the start of a file that was merely cut off would only pass for a newer copy.
+fn abandon(output: Output<'_>, error: Error) -> Error {
+    let cut_off = *error.cause() == Cause::Stopped || means_full(&error);
+    if cut_off || error.operation() == Operation::Share {
+        output.discard();
+    }
+    error
+}

@@ -1,0 +1,39 @@
+//! The operations, each a set of methods on [`Job`](crate::Job).
+
+mod copy;
+mod part;
+mod remove;
+
+pub use copy::{CopyOptions, Follow, Method};
+pub use part::OpenFile;
+pub use remove::RemoveOptions;
+
+use crate::error::Result;
+use crate::policy::Verdict;
+use crate::run::Run;
+use crate::storage::Filesystem;
+use crate::tree::Visit;
+
+/// How many workers may queue to create or unlink in a directory.
+///
+/// On a network, those that wait do their lookups and opens meanwhile, and the more there are the
+/// fewer times the lock passes to readers. Locally they would only spin.
+fn lanes(filesystem: Filesystem) -> usize {
+    if filesystem.is_remote() { 64 } else { 8 }
+}
+
+/// Turns a failure into a report, so that the walk can go on with other entries.
+fn settle<F>(run: &Run<'_>, visit: Result<Visit<F>>) -> Visit<F> {
+    visit.unwrap_or_else(|error| if run.fail(error) { Visit::Incomplete } else { Visit::Done })
+}
+
+impl Verdict {
+    /// Whether to go ahead.
+    fn allows(self) -> Result<bool> {
+        match self {
+            Verdict::Proceed => Ok(true),
+            Verdict::Skip => Ok(false),
+            Verdict::Fail(error) => Err(error),
+        }
+    }
+}

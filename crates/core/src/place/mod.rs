@@ -1,0 +1,15 @@
+//! Where an entry is: a directory that can be closed and reopened, and a name in it.
+//!
+//! Calls are relative to directory descriptors, so neither a path's length nor a link that appears
+//! meanwhile can send them elsewhere. Paths are put together only to be shown.
+
+mod dir;
+mod entry;
+mod listing;
+mod overlap;
+
+pub(crate) use dir::{Dir, Dirs, OpenDir};
+pub use entry::Entry;
+pub(crate) use entry::{c_path, split_last, temporary_name};
+pub(crate) use listing::{Cursor, Listing, Order};
+pub(crate) use overlap::{is_inside, is_same};

@@ -1,0 +1,112 @@
+//! The second step: pointing the destination at the source's blocks.
+
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{BLOCK, Fault, Reflink, Result, Sparse, Transfer, fault};
+use crate::error::Operation;
+use crate::report::Step;
+use crate::storage::Filesystem;
+use crate::sys::{self, Errno};
+
+impl Transfer<'_> {
+    fn may_share(&self) -> bool {
+        match self.options.reflink {
+            Reflink::Always => true,
+            Reflink::Never => false,
+            Reflink::Auto => {
+                matches!(self.options.sparse, Sparse::Auto | Sparse::Always)
+                    && self.ends.seekable
+                    && !self.ends.route.share_refused.load(Relaxed)
+            }
+        }
+    }
+
+    /// Shares a whole file, and says whether that worked.
+    pub(super) fn share_whole(&self, size: u64) -> Result<bool> {
+        if !self.may_share() || (size == 0 && self.options.reflink != Reflink::Always) {
+            return Ok(false);
+        }
+        // Leading ranges go in short calls; one last call takes whatever the size is by then.
+        if self.options.longest_call.is_some_and(|longest| size > longest) {
+            return self.share_in_parts(size);
+        }
+        match sys::clone_file(self.ends.source, self.ends.destination) {
+            Ok(()) => {
+                self.count(Step::Share, size);
+                Ok(true)
+            }
+            Err(errno) => self.refused(errno).map(|()| false),
+        }
+    }
+
+    fn share_in_parts(&self, size: u64) -> Result<bool> {
+        let reached = self.share_range(0..size / BLOCK * BLOCK)?;
+        if reached == 0 {
+            return Ok(false);
+        }
+        if self.copy(reached..size, &mut Vec::new())? < size {
+            self.check_not_shrunk(size)?;
+        }
+        self.extend_to(size).map(|()| true)
+    }
+
+    /// The part of a range that can be shared: whole blocks, at the same place in a block on
+    /// both sides.
+    pub(super) fn shareable(&self, range: &Range<u64>) -> Range<u64> {
+        if self.options.reflink == Reflink::Always {
+            return range.clone();
+        }
+        if !self.may_share() || !self.shift.is_multiple_of(BLOCK) {
+            return 0..0;
+        }
+        // A file's last, partial block can be shared if it also ends the destination.
+        let ends_both = range.end == self.ends.source_metadata.size
+            && self.destination_size().is_ok_and(|size| size <= self.to(range.end));
+        let end = if ends_both { range.end } else { range.end / BLOCK * BLOCK };
+        range.start.next_multiple_of(BLOCK)..end
+    }
+
+    /// Shares as much of a range as the storage will. Returns where it ended.
+    pub(super) fn share_range(&self, range: Range<u64>) -> Result<u64> {
+        let longest = self.options.longest_call.map_or(u64::MAX, |len| len.next_multiple_of(BLOCK));
+        let mut at = range.start;
+        while let Some(len) = NonZeroU64::new((range.end - at).min(longest)) {
+            self.checkpoint()?;
+            let (from, to) = ((self.ends.source, at), (self.ends.destination, self.to(at)));
+            if let Err(errno) = sys::clone_range(from, to, len) {
+                return self.refused(errno).map(|()| at);
+            }
+            at += len.get();
+            self.written_to.fetch_max(at, Relaxed);
+            self.count(Step::Share, len.get());
+        }
+        Ok(at)
+    }
+
+    /// Decides whether a failed clone lets the copy go on by other steps.
+    fn refused(&self, errno: Errno) -> Result<()> {
+        // These may come midway and leave the destination's contents undefined.
+        let broke = matches!(errno, Errno::IO | Errno::NOMEM | Errno::NOSPC | Errno::DQUOT);
+        if broke || self.options.reflink == Reflink::Always {
+            return Err(Fault { detail: self.explain(errno), ..fault(Operation::Share, errno) });
+        }
+        // EINVAL is not among them: Btrfs says it of single files.
+        if matches!(errno, Errno::XDEV | Errno::OPNOTSUPP | Errno::NOTTY | Errno::NOSYS) {
+            self.ends.route.share_refused.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn explain(&self, errno: Errno) -> Option<&'static str> {
+        Some(match (errno, self.ends.route.destination) {
+            (Errno::INVAL, Filesystem::Btrfs) => {
+                "Btrfs shares nothing between files that differ in the no-COW flag, see lsattr"
+            }
+            (Errno::OPNOTSUPP, Filesystem::Xfs) => "this XFS was made without reflink=1",
+            (Errno::OPNOTSUPP, Filesystem::Nfs) => "it takes NFS 4.2 and a server that can clone",
+            _ => return None,
+        })
+    }
+}

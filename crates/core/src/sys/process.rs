@@ -1,0 +1,71 @@
+//! Facts about the process, and its threads. Nothing here changes a setting of the process.
+
+use std::os::fd::BorrowedFd;
+use std::thread::{Builder, Scope};
+use std::time::Duration;
+
+use rustix::process::{self, Resource};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{Call, Errno, Result, call_once};
+
+/// Enough for a listing buffer and a caller's callback, yet hundreds fit in a small container.
+const STACK: usize = 512 << 10;
+
+/// Starts a thread, which a limit on threads or memory may refuse.
+pub fn spawn<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    body: impl FnOnce() + Send + 'scope,
+) -> Result<()> {
+    #[cfg(feature = "faults")]
+    let body = {
+        let hook = super::faults::current();
+        move || {
+            super::faults::adopt(hook);
+            body();
+        }
+    };
+    call_once(Call::Spawn, c"", 0, |_| {
+        Builder::new().stack_size(STACK).spawn_scoped(scope, body).map_err(|_| Errno::AGAIN)
+    })
+    .map(drop)
+}
+
+/// How many descriptors the process may have open.
+pub fn descriptor_limit() -> usize {
+    let limit = process::getrlimit(Resource::Nofile).current;
+    limit.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX)
+}
+
+/// Grows the descriptor table to hold `count`. Once threads share the table, each doubling waits
+/// for an RCU grace period of tens of milliseconds and stalls every `open`.
+pub fn reserve_descriptors(any: BorrowedFd<'_>, count: usize) {
+    let _ = rustix::io::fcntl_dupfd_cloexec(any, count.try_into().unwrap_or(0));
+}
+
+/// The processor time that the process has used.
+pub fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
+
+/// Whether the effective user is root.
+pub fn is_root() -> bool {
+    process::geteuid().is_root()
+}
+
+/// The kernel's major and minor version.
+pub fn kernel_version() -> (u32, u32) {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+/// The umask, read from procfs because `umask(2)` can only tell it by changing it. Without procfs
+/// the answer is the strictest usual one.
+pub fn umask() -> u32 {
+    let status = std::fs::read("/proc/thread-self/status").unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let value = status.lines().find_map(|line| line.strip_prefix("Umask:"));
+    value.and_then(|value| u32::from_str_radix(value.trim(), 8).ok()).unwrap_or(0o077)
+}

@@ -1,0 +1,203 @@
+//! Directories in progress, and the steps that any thread can take on them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use super::{Leave, Visit, Visitor};
+use crate::metadata::Kind;
+use crate::place::Listing;
+use crate::run::Run;
+
+/// Operands may all be in one directory or each in its own; this suits both well enough.
+const OPERAND_LANES: usize = 64;
+
+pub(super) struct Node<F> {
+    parent: Option<Arc<Node<F>>>,
+    /// `None` for the root, whose entries are the operands.
+    folder: Option<F>,
+    /// Entries that are not finished, plus one while more may be listed.
+    pending: AtomicUsize,
+    incomplete: AtomicBool,
+    /// Workers that are queueing for this directory.
+    pub crowd: AtomicUsize,
+    pub lanes: usize,
+}
+
+impl<F> Node<F> {
+    fn new(
+        parent: Option<Arc<Self>>,
+        folder: Option<F>,
+        lanes: usize,
+        pending: usize,
+    ) -> Arc<Self> {
+        let (pending, incomplete, crowd) = (pending.into(), false.into(), 0.into());
+        Arc::new(Self { parent, folder, pending, incomplete, crowd, lanes })
+    }
+}
+
+impl<F> Drop for Node<F> {
+    /// Unlinks the chain of ancestors in a loop, because a tree may be deeper than the stack.
+    fn drop(&mut self) {
+        let mut parent = self.parent.take();
+        while let Some(mut node) = parent.and_then(Arc::into_inner) {
+            parent = node.parent.take();
+        }
+    }
+}
+
+/// Entries of one directory that workers claim one at a time.
+pub(super) struct Batch<F> {
+    pub node: Arc<Node<F>>,
+    pub names: Arc<Listing>,
+    pub next: AtomicUsize,
+    pub end: usize,
+}
+
+impl<F> Batch<F> {
+    pub fn operands(count: usize) -> Self {
+        let node = Node::new(None, None, OPERAND_LANES, count);
+        Self { node, names: Arc::default(), next: 0.into(), end: count }
+    }
+
+    pub fn is_operands(&self) -> bool {
+        self.node.folder.is_none()
+    }
+
+    pub fn claim(&self) -> Option<usize> {
+        Some(self.next.fetch_add(1, Relaxed)).filter(|&index| index < self.end)
+    }
+
+    pub fn unclaimed(&self) -> usize {
+        self.end.saturating_sub(self.next.load(Relaxed))
+    }
+}
+
+/// Work that is waiting.
+pub(super) enum Task<F> {
+    List(Arc<Node<F>>),
+    Visit(Batch<F>),
+}
+
+/// A worker's place in the queue for a directory.
+///
+/// The kernel creates and unlinks in one directory one name at a time, so only a few workers may
+/// queue for it. One that is past that point gives up its place and lets the next in.
+pub(crate) struct Turn<'a> {
+    crowd: usize,
+    release: Option<&'a dyn Fn()>,
+}
+
+impl<'a> Turn<'a> {
+    pub(super) fn new(crowd: usize, release: Option<&'a dyn Fn()>) -> Self {
+        Self { crowd, release }
+    }
+
+    /// Whether enough others are queueing that work done outside the lock runs in parallel.
+    pub fn is_crowded(&self) -> bool {
+        self.crowd > 2
+    }
+
+    /// Says that the rest of this entry does not need the directory's lock.
+    pub fn release(&mut self) {
+        if let Some(release) = self.release.take() {
+            release();
+        }
+    }
+}
+
+pub(super) struct Walker<'a, V> {
+    pub run: &'a Run<'a>,
+    pub visitor: &'a V,
+}
+
+/// Where a step puts the work that it finds.
+pub(super) type Found<'a, F> = &'a mut Vec<Task<F>>;
+
+impl<V: Visitor> Walker<'_, V> {
+    pub fn visit(
+        &self,
+        batch: &Batch<V::Folder>,
+        index: usize,
+        turn: &mut Turn<'_>,
+        scratch: &mut V::Scratch,
+        found: Found<'_, V::Folder>,
+    ) {
+        let node = &batch.node;
+        let (visit, was_lead) = match &node.folder {
+            None => (self.visitor.operand(index, turn, scratch), true),
+            Some(folder) => {
+                let name = batch.names.get(index);
+                (self.visitor.entry(folder, name, turn, scratch), is_lead(name.1))
+            }
+        };
+        turn.release();
+        let tally = &self.run.tally;
+        let interrupted = matches!(visit, Visit::Incomplete) && self.run.is_stopped();
+        tally.entries_visited.add((!interrupted).into());
+        match visit {
+            Visit::Descend { folder, lanes } => {
+                tally.leads_found.add(1);
+                self.list(Node::new(Some(Arc::clone(node)), Some(folder), lanes, 1), found);
+            }
+            Visit::Done => self.finish_one(node, true, found),
+            Visit::Incomplete => self.finish_one(node, false, found),
+        }
+        if was_lead {
+            tally.leads_followed.add(1);
+        }
+    }
+
+    pub fn list(&self, node: Arc<Node<V::Folder>>, found: Found<'_, V::Folder>) {
+        let Some(folder) = &node.folder else { return };
+        let listed = self.visitor.list(folder);
+        let end = listed.names.len();
+        let leads = (0..end).filter(|&index| is_lead(listed.names.kind(index))).count();
+        let tally = &self.run.tally;
+        tally.entries_found.add(end as u64);
+        tally.leads_found.add(leads as u64 + u64::from(listed.more));
+        tally.leads_followed.add(1);
+        node.pending.fetch_add(end + usize::from(listed.more), AcqRel);
+        if listed.more {
+            found.push(Task::List(Arc::clone(&node)));
+        }
+        if end > 0 {
+            let names = Arc::new(listed.names);
+            found.push(Task::Visit(Batch { node: Arc::clone(&node), names, next: 0.into(), end }));
+        }
+        self.finish_one(&node, !listed.failed, found);
+    }
+
+    /// Counts one entry as finished, and leaves every directory that this completes.
+    fn finish_one(
+        &self,
+        mut node: &Arc<Node<V::Folder>>,
+        mut complete: bool,
+        found: Found<'_, V::Folder>,
+    ) {
+        loop {
+            if !complete {
+                node.incomplete.store(true, Relaxed);
+            }
+            if node.pending.fetch_sub(1, AcqRel) != 1 || self.run.is_stopped() {
+                return;
+            }
+            let (Some(folder), Some(parent)) = (&node.folder, &node.parent) else { return };
+            complete = match self.visitor.leave(folder, !node.incomplete.load(Relaxed)) {
+                Leave::Done => true,
+                Leave::Incomplete => false,
+                Leave::Again => {
+                    node.pending.store(1, Relaxed);
+                    self.run.tally.leads_found.add(1);
+                    return found.push(Task::List(Arc::clone(node)));
+                }
+            };
+            node = parent;
+        }
+    }
+}
+
+/// Whether a name may turn out to be a directory.
+fn is_lead(kind: Option<Kind>) -> bool {
+    kind.is_none_or(|kind| kind == Kind::Directory)
+}

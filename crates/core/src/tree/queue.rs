@@ -1,0 +1,139 @@
+//! Which work a free worker takes next.
+//!
+//! Workers spread across directories first: each joins the one with the fewest. Work that leads to
+//! more work goes before files, so that a network's round trips overlap early and the total is
+//! soon known, but only while what is waiting stays within a budget of memory and descriptors.
+//! Among equals the newest goes first, which keeps the walk close to depth first.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::node::{Batch, Node, Task};
+
+/// The memory for names that are waiting. More makes the total known sooner in a huge tree.
+const NAMES_AHEAD: usize = 20 << 20;
+/// How many workers on a directory's subdirectories weigh as much as one on its files. Most of
+/// entering a directory happens outside its parent's lock, and all later work waits for it.
+const LEAD_WEIGHT: usize = 16;
+
+pub(super) enum Work<F> {
+    List(Arc<Node<F>>),
+    Visit(Arc<Batch<F>>),
+}
+
+impl<F> Work<F> {
+    pub fn node(&self) -> &Arc<Node<F>> {
+        match self {
+            Work::List(node) => node,
+            Work::Visit(batch) => &batch.node,
+        }
+    }
+}
+
+struct Waiting<F> {
+    work: Work<F>,
+    memory: usize,
+}
+
+pub(super) struct Queue<F> {
+    /// Operands, subdirectories and listings.
+    leads: Vec<Waiting<F>>,
+    files: Vec<Waiting<F>>,
+    memory: usize,
+    most_waiting: usize,
+}
+
+/// A task that has been sorted for the queue, which is better done outside its lock.
+pub(super) struct Sorted<F>([Option<Waiting<F>>; 2]);
+
+impl<F> From<Task<F>> for Sorted<F> {
+    fn from(task: Task<F>) -> Self {
+        let mut batch = match task {
+            Task::List(node) => {
+                return Self([Some(Waiting { work: Work::List(node), memory: 0 }), None]);
+            }
+            Task::Visit(batch) => batch,
+        };
+        let start = batch.next.load(Relaxed);
+        let split = match batch.is_operands() {
+            true => batch.end,
+            false => Arc::get_mut(&mut batch.names).map_or(start, |n| n.directories_first(start)),
+        };
+        let part = |start: usize, end: usize| {
+            (start < end).then(|| {
+                let (node, names) = (Arc::clone(&batch.node), Arc::clone(&batch.names));
+                let memory = names.memory() / batch.end * (end - start);
+                let work = Work::Visit(Arc::new(Batch { node, names, next: start.into(), end }));
+                Waiting { work, memory }
+            })
+        };
+        Self([part(start, split), part(split, batch.end)])
+    }
+}
+
+impl<F> Queue<F> {
+    pub fn new(most_waiting: usize) -> Self {
+        Self { leads: Vec::new(), files: Vec::new(), memory: 0, most_waiting }
+    }
+
+    pub fn push(&mut self, Sorted([leads, files]): Sorted<F>) {
+        self.memory += leads.iter().chain(&files).map(|waiting| waiting.memory).sum::<usize>();
+        self.leads.extend(leads);
+        self.files.extend(files);
+    }
+
+    /// Whether a worker that asked now would get work.
+    pub fn has_work(&mut self) -> bool {
+        least_crowded(&mut self.files, &mut self.memory, usize::MAX).is_some()
+            || least_crowded(&mut self.leads, &mut self.memory, usize::MAX).is_some()
+    }
+
+    /// Gives a worker its next work, and counts it into that directory's crowd.
+    pub fn take(&mut self) -> Option<Work<F>> {
+        let lead = least_crowded(&mut self.leads, &mut self.memory, 0);
+        let file = least_crowded(&mut self.files, &mut self.memory, 0);
+        let may_run_ahead = self.memory < NAMES_AHEAD && self.files.len() < self.most_waiting;
+        let (stack, index) = match (lead, file) {
+            (Some((index, leads)), Some((_, files)))
+                if may_run_ahead && leads / LEAD_WEIGHT <= files =>
+            {
+                (&mut self.leads, index)
+            }
+            (_, Some((index, _))) => (&mut self.files, index),
+            (Some((index, _)), None) => (&mut self.leads, index),
+            (None, None) => return None,
+        };
+        let work = match &stack[index].work {
+            Work::Visit(batch) => Work::Visit(Arc::clone(batch)),
+            Work::List(_) => stack.remove(index).work,
+        };
+        work.node().crowd.fetch_add(1, Relaxed);
+        Some(work)
+    }
+}
+
+/// Finds the newest work with the smallest crowd, or with one of at most `good_enough`, and drops
+/// what is used up. The search is short: it passes only directories that have a worker.
+fn least_crowded<F>(
+    stack: &mut Vec<Waiting<F>>,
+    memory: &mut usize,
+    good_enough: usize,
+) -> Option<(usize, usize)> {
+    let mut best: Option<(usize, usize)> = None;
+    for index in (0..stack.len()).rev() {
+        let work = &stack[index].work;
+        if matches!(work, Work::Visit(batch) if batch.unclaimed() == 0) {
+            *memory -= stack.remove(index).memory;
+            best = best.map(|(later, crowd)| (later - 1, crowd));
+            continue;
+        }
+        let crowd = work.node().crowd.load(Relaxed);
+        if crowd < work.node().lanes && best.is_none_or(|(_, least)| crowd < least) {
+            best = Some((index, crowd));
+            if crowd <= good_enough {
+                break;
+            }
+        }
+    }
+    best
+}
