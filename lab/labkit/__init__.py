@@ -1,0 +1,1 @@
+"""What the lab's tests and benchmarks share."""
