@@ -5,6 +5,8 @@
 
 mod console;
 mod flags;
+mod gnu;
+mod pfutils;
 mod quote;
 mod shared;
 mod signals;
@@ -44,7 +46,11 @@ struct Command {
     run: fn(Invocation) -> u8,
 }
 
-const COMMANDS: &[Command] = &[];
+const COMMANDS: &[Command] = &[
+    Command { words: &["cp"], define: gnu::cp::define, run: gnu::cp::run },
+    Command { words: &["mv"], define: gnu::mv::define, run: gnu::mv::run },
+    Command { words: &["rm"], define: gnu::rm::define, run: gnu::rm::run },
+];
 
 /// Every command with its flags and help.
 pub fn definition() -> clap::Command {
@@ -70,6 +76,9 @@ pub fn definition() -> clap::Command {
 pub fn main(mut arguments: Vec<OsString>) -> u8 {
     let program = if arguments.is_empty() { OsString::new() } else { arguments.remove(0) };
     let name = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    if name == "pfutils" {
+        return pfutils::run(Invocation { program: name.into(), linked: true, arguments });
+    }
     for command in COMMANDS {
         if matches!(name, "cp" | "mv" | "rm") {
             if command.words == [name] {

@@ -103,6 +103,9 @@ pub enum Cause {
     FileOverDirectory,
     /// The destination is a symbolic link to nothing.
     DanglingLink,
+    /// A symbolic link to a relative path would be made outside the working directory, and so
+    /// would point elsewhere.
+    RelativeLink,
     /// The entry changed while the job worked on it.
     Changed,
     /// The entry is the root directory.
@@ -122,7 +125,7 @@ impl Cause {
     pub fn errno(&self) -> i32 {
         match self {
             Cause::Os(errno) => *errno,
-            Cause::SameFile | Cause::IntoItself | Cause::Dot => libc::EINVAL,
+            Cause::SameFile | Cause::IntoItself | Cause::RelativeLink | Cause::Dot => libc::EINVAL,
             Cause::Cycle => libc::ELOOP,
             Cause::NotRecursive | Cause::FileOverDirectory => libc::EISDIR,
             Cause::DirectoryOverFile => libc::ENOTDIR,
@@ -150,6 +153,7 @@ impl fmt::Display for Cause {
             Cause::DirectoryOverFile => "a directory cannot replace a non-directory",
             Cause::FileOverDirectory => "a non-directory cannot replace a directory",
             Cause::DanglingLink => "it is a dangling symbolic link",
+            Cause::RelativeLink => "a relative link works only in the working directory",
             Cause::Changed => "it changed meanwhile",
             Cause::Root => "it is the root directory",
             Cause::Dot => "it ends in '.' or '..'",

@@ -25,6 +25,9 @@ pub trait Policy: Sync {
     }
 
     /// Whether to remove this entry now. For a directory it is asked after its contents are gone.
+    ///
+    /// Unlike an entry that the filter leaves out, one that is skipped here does not spare its
+    /// directory, whose removal then fails.
     fn confirm_removal(&self, entry: &Entry<'_>, kind: Kind) -> Verdict {
         let _ = (entry, kind);
         Verdict::Proceed

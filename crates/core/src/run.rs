@@ -107,7 +107,7 @@ impl<'a> Run<'a> {
         }
         match self.job.policy.error(&error) {
             OnError::Ignore => return false,
-            OnError::Stop => drop(self.stop(Stop::Policy)),
+            OnError::Stop => _ = self.stop(Stop::Policy),
             // Every worker meets the full disk; only the first says so.
             OnError::Continue if means_full(&error) && !self.stop(Stop::Full) => return true,
             OnError::Continue => {}

@@ -188,7 +188,7 @@ impl<'a> Output<'a> {
 fn discard(entry: Entry<'_>, existing: Option<Metadata>) {
     let (dir, name) = entry.at();
     match existing {
-        None => drop(sys::unlink(dir, name)),
+        None => _ = sys::unlink(dir, name),
         Some(before) if before.kind == Kind::File => {
             if let Ok(fd) = sys::open(dir, name, OFlags::WRONLY | OFlags::NONBLOCK)
                 && sys::stat(fd.as_fd()).is_ok_and(|now| now.identity == before.identity)

@@ -3,10 +3,12 @@
 mod copy;
 mod part;
 mod remove;
+mod rename;
 
 pub use copy::{CopyOptions, Follow, Method};
 pub use part::OpenFile;
 pub use remove::RemoveOptions;
+pub use rename::MoveOptions;
 
 use crate::error::Result;
 use crate::policy::Verdict;

@@ -17,6 +17,7 @@ use crate::metadata::{Identity, Kind, Metadata};
 use crate::place::{Cursor, Dir, Entry, Order, c_path, split_last};
 use crate::policy::{Event, Policy};
 use crate::report::Report;
+use crate::run::Run;
 use crate::storage::Filesystem;
 use crate::sys::{self, Errno};
 use crate::tree::{self, Leave, Listed, Turn, Visit, Visitor};
@@ -38,6 +39,8 @@ pub struct RemoveOptions {
     one_file_system: bool,
     refuse_mount_points: bool,
     allow_root: bool,
+    /// Gives the owner the rights to empty a directory, in trees that are the job's own.
+    unlock: bool,
     root: Option<Identity>,
 }
 
@@ -103,9 +106,24 @@ impl Job<'_> {
         let engine = Engine::new(self);
         let operands = paths.into_iter().map(|path| c_path(path.as_ref(), Operation::Remove));
         let operands = operands.filter_map(|path| path.map_err(|e| engine.run.fail(e)).ok());
-        Remover::new(&engine, options, self.policy, &operands.collect::<Vec<_>>()).run();
+        Remover::new(&engine, options, &operands.collect::<Vec<_>>()).run();
         engine.run.report()
     }
+}
+
+/// Removes what a job has staged and cannot use, also after that job has been stopped.
+pub(super) fn discard_trees(run: &Run<'_>, paths: &[CString]) {
+    if paths.is_empty() {
+        return;
+    }
+    let job = Job::new().workers(run.job.workers);
+    let options = RemoveOptions { unlock: true, ..RemoveOptions::new().recursive(true) };
+    let engine = Engine::new(&job);
+    // What could not even be looked at was never created.
+    let exists = |path: &&CString| engine.dirs.working().entry(path).stat(false).is_ok();
+    Remover::new(&engine, &options, &paths.iter().filter(exists).cloned().collect::<Vec<_>>())
+        .run();
+    engine.run.report().errors.into_iter().for_each(|error| _ = run.fail(error));
 }
 
 pub(super) struct Remover<'a> {
@@ -114,6 +132,8 @@ pub(super) struct Remover<'a> {
     policy: &'a dyn Policy,
     operands: &'a [CString],
     root: OnceLock<Option<Identity>>,
+    /// From then on a directory that is not empty is no reason to list it, and ask, again.
+    declined_any: AtomicBool,
 }
 
 pub(super) struct Folder {
@@ -129,10 +149,16 @@ impl<'a> Remover<'a> {
     pub fn new(
         engine: &'a Engine<'a>,
         options: &'a RemoveOptions,
-        policy: &'a dyn Policy,
         operands: &'a [CString],
     ) -> Self {
-        Self { engine, options, policy, operands, root: OnceLock::new() }
+        Self {
+            engine,
+            options,
+            policy: engine.run.job.policy,
+            operands,
+            root: OnceLock::new(),
+            declined_any: false.into(),
+        }
     }
 
     pub fn run(&self) {
@@ -152,14 +178,11 @@ impl<'a> Remover<'a> {
         if !self.options.recursive && !self.options.empty_directories {
             return refuse(Errno::ISDIR.into_cause());
         }
-        if !self.options.recursive && !entry.is_empty_directory().unwrap_or(true) {
-            return refuse(Errno::NOTEMPTY.into_cause());
+        if !self.options.recursive {
+            return self.remove_directory(entry);
         }
         if matches!(split_last(entry.name.to_bytes()).1, b"." | b"..") {
             return refuse(Cause::Dot);
-        }
-        if !self.options.recursive {
-            return self.remove_directory(entry);
         }
         self.check_not_root(entry, &metadata)?;
         if self.options.refuse_mount_points {
@@ -214,10 +237,11 @@ impl<'a> Remover<'a> {
         folder: Option<&Folder>,
         turn: &mut Turn<'_>,
     ) -> Result<Visit<Folder>> {
-        if !self.policy.filter(&entry, kind).allows()?
-            || !self.policy.confirm_removal(&entry, kind).allows()?
-        {
+        if !self.policy.filter(&entry, kind).allows()? {
             return Ok(Visit::Incomplete);
+        }
+        if !self.confirm(entry, kind)? {
+            return Ok(Visit::Done);
         }
         let (dir, name) = entry.at();
         // A stale NFS handle earns one more lookup.
@@ -248,6 +272,10 @@ impl<'a> Remover<'a> {
         parent: Option<&Folder>,
         turn: &mut Turn<'_>,
     ) -> Result<Visit<Folder>> {
+        if self.options.unlock && entry.stat(false).is_ok_and(|own| own.mode & 0o700 != 0o700) {
+            // If this is refused, so is what follows, and that is reported.
+            let _ = entry.inode(false).set_mode(0o700);
+        }
         let (open, metadata) = match self.engine.dirs.open(entry, false) {
             Ok(opened) => opened,
             Err(Errno::NOENT) if parent.is_some() || self.options.missing_ok => {
@@ -284,11 +312,19 @@ impl<'a> Remover<'a> {
     }
 
     fn remove_directory(&self, entry: Entry<'_>) -> Result<Visit<Folder>> {
-        if !self.policy.confirm_removal(&entry, Kind::Directory).allows()? {
-            return Ok(Visit::Incomplete);
+        if !self.confirm(entry, Kind::Directory)? {
+            return Ok(Visit::Done);
         }
         self.unlink_directory(entry).map_err(|errno| entry.error(Operation::Remove, errno))?;
         Ok(Visit::Done)
+    }
+
+    fn confirm(&self, entry: Entry<'_>, kind: Kind) -> Result<bool> {
+        let confirmed = self.policy.confirm_removal(&entry, kind).allows()?;
+        if !confirmed {
+            self.declined_any.store(true, Relaxed);
+        }
+        Ok(confirmed)
     }
 
     fn unlink_directory(&self, entry: Entry<'_>) -> sys::Result<()> {
@@ -311,14 +347,16 @@ impl<'a> Remover<'a> {
         let parent = dirs.get(parent).map_err(|errno| folder.error(errno))?;
         let entry = parent.entry(folder.dir.name());
         let passes = folder.passes.fetch_add(1, Relaxed);
-        if passes == 0 && !self.policy.confirm_removal(&entry, Kind::Directory).allows()? {
-            return Ok(Leave::Incomplete);
+        if passes == 0 && !self.confirm(entry, Kind::Directory)? {
+            return Ok(Leave::Done);
         }
         match self.unlink_directory(entry) {
             Ok(()) => Ok(Leave::Done),
             // Servers may skip names in a listing. Look again for as long as that gains anything.
             Err(Errno::NOTEMPTY | Errno::EXIST)
-                if folder.removed_any.swap(false, Relaxed) && passes < MOST_PASSES =>
+                if folder.removed_any.swap(false, Relaxed)
+                    && passes < MOST_PASSES
+                    && !self.declined_any.load(Relaxed) =>
             {
                 folder.cursor.rewind();
                 Ok(Leave::Again)

@@ -75,9 +75,6 @@ impl Dir {
             .collect();
         let mut path = Vec::new();
         for name in names.iter().rev() {
-            while path.ends_with(b"//") {
-                path.pop();
-            }
             if !path.is_empty() && !path.ends_with(b"/") {
                 path.push(b'/');
             }

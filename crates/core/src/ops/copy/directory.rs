@@ -84,16 +84,16 @@ impl Copier<'_> {
         let run = &self.engine.run;
         let (source, metadata, mut contents) = self.open_source(item)?;
         self.check_no_loop(item, &metadata)?;
-        self.reading(item.source, &metadata);
         let device = metadata.identity.device;
-        if self.options.one_file_system && item.parent.is_some_and(|parent| parent.top.0 != device)
-        {
+        let elsewhere = item.parent.is_some_and(|parent| parent.top.0 != device);
+        if self.options.without_contents || self.options.one_file_system && elsewhere {
             contents = Contents::LeftOut;
         }
         let Some((destination, made, created)) = self.open_destination(item, &metadata, turn)?
         else {
             return Ok(Visit::Done);
         };
+        self.copied(item, &metadata);
         let from = run.mounts.filesystem((source.fd(), device));
         let filesystem = run.mounts.filesystem((destination.fd(), made.identity.device));
         let passes_on_acl = self.options.preserve.mode != Keep::No
@@ -141,8 +141,9 @@ impl Copier<'_> {
         let Some(parent) = item.parent else { return Ok(()) };
         if metadata.identity == parent.top.1 {
             let operand = &self.operands[item.operand];
-            let [source, destination] = [&operand.source, &operand.destination]
-                .map(|name| self.engine.dirs.working().entry(name));
+            let shown = operand.final_name.as_ref().unwrap_or(&operand.destination);
+            let [source, destination] =
+                [&operand.source, shown].map(|name| self.engine.dirs.working().entry(name));
             return Err(source.error_to(destination, Operation::Copy, Cause::IntoItself));
         }
         if self.options.follow == Follow::Always && parent.source.descends_from(metadata.identity) {

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::conflict::{Way, restore};
-use super::links::{Claim, Location};
+use super::links::{Claim, Key, Location};
 use super::{Copier, Follow, Item, Method};
 use crate::error::{Cause, Error, IntoCause, Operation, Result};
 use crate::file::{Attributes, Input, Keep, Scratch, Subject};
@@ -29,13 +29,13 @@ impl Copier<'_> {
         if self.tracks_links(item, &input.metadata) {
             return self.copy_leaf(item, &input.metadata, true, turn, scratch).map(Some);
         }
-        self.reading(item.source, &input.metadata);
+        self.reading(&input.metadata);
         let Some((output, modes)) = self.try_create(item, &input.metadata, turn)? else {
             return Ok(None);
         };
         self.announce(item, Kind::File, None);
         let complete = self.fill_and_close(item, &input, output, modes, scratch)?;
-        self.engine.run.tally.files.add(1);
+        self.copied(item, &input.metadata);
         Ok(Some(complete))
     }
 
@@ -55,7 +55,8 @@ impl Copier<'_> {
             Way::Occupied(existing) => (Some(existing), None),
             Way::Clear { backup } => (None, backup.as_ref()),
         };
-        let claim = self.tracks_links(item, metadata).then(|| self.links.claim(metadata.identity));
+        let claim =
+            self.tracks_links(item, metadata).then(|| self.links.claim(self.link_key(metadata)));
         // When links are followed, any number of names may lead to one inode. Across operands,
         // one name may also come twice.
         let counted = self.options.follow == Follow::Never && self.operands.len() == 1;
@@ -69,7 +70,7 @@ impl Copier<'_> {
             }
             return Ok(true);
         }
-        self.reading(item.source, metadata);
+        self.reading(metadata);
         let existing = self.unlink_if_in_the_way(item, metadata, existing)?;
         self.announce(item, metadata.kind, backup.map(CString::as_c_str));
         let made = match claim {
@@ -83,7 +84,7 @@ impl Copier<'_> {
             }),
         };
         match (&made, backup) {
-            (Ok(_), _) => self.engine.run.tally.files.add(1),
+            (Ok(_), _) => self.copied(item, metadata),
             (Err(_), Some(backup)) => restore(&self.engine.run, item.destination, backup),
             (Err(_), None) => {}
         }
@@ -96,7 +97,12 @@ impl Copier<'_> {
             // A move removes names between its copies, so the last one may have a count of one.
             && (metadata.links > 1
                 || item.follow
-                || self.witness.is_some() && self.links.knows(metadata.identity))
+                || self.witness.is_some() && self.links.knows(self.link_key(metadata)))
+    }
+
+    /// A move must not link to the copy of an earlier state, and then remove the later one.
+    fn link_key(&self, metadata: &Metadata) -> Key {
+        (metadata.identity, self.witness.map(|_| (metadata.size, metadata.modified)))
     }
 
     fn is_read(&self, kind: Kind) -> bool {
@@ -126,7 +132,9 @@ impl Copier<'_> {
 
     pub(super) fn announce(&self, item: Item<'_>, kind: Kind, backup: Option<&CStr>) {
         let Item { source, destination, .. } = item;
-        let backup = backup.map(|name| destination.parent.entry(name));
+        let planned =
+            self.operands[item.operand].backup.as_deref().filter(|_| item.parent.is_none());
+        let backup = backup.or(planned).map(|name| destination.parent.entry(name));
         self.engine.run.emit(Event::Copying { source, destination, kind, backup });
     }
 
@@ -146,7 +154,7 @@ impl Copier<'_> {
         }
         let symlink = |target: &CStr| {
             let make = |name: &CStr| sys::make_symlink(target, destination.at().0, name);
-            self.make_name(destination, force, make).map_err(|errno| {
+            make_name(destination, force, make).map_err(|errno| {
                 let target = std::ffi::OsStr::from_bytes(target.to_bytes());
                 Error::new(Operation::MakeSymlink, target, errno.into_cause())
                     .with_destination(destination.path())
@@ -161,10 +169,16 @@ impl Copier<'_> {
                 let make = |name: &CStr| {
                     sys::make_link(source.at(), (destination.at().0, name), item.follow)
                 };
-                let linked = self.make_name(destination, force, make);
+                let linked = make_name(destination, force, make);
                 return linked.map(|()| true).map_err(|e| item.error(Operation::MakeLink, e));
             }
             (Method::Symlink, _) => {
+                let here = || self.engine.dirs.working().entry(c".").stat(true).ok();
+                let there = || destination.sibling_metadata(".".as_ref(), true).ok();
+                let differ = |(a, b): (Metadata, Metadata)| a.identity != b.identity;
+                if source.path().is_relative() && here().zip(there()).is_some_and(differ) {
+                    return Err(destination.error(Operation::MakeSymlink, Cause::RelativeLink));
+                }
                 symlink(&CString::new(source.path().as_os_str().as_bytes()).unwrap_or_default())?;
                 return Ok(true);
             }
@@ -220,31 +234,14 @@ impl Copier<'_> {
         match make(destination.name) {
             // NFS 3 also says this of a request that worked and was sent again.
             Err(Errno::EXIST) if quiet && is_linked() => Ok(()),
-            Err(Errno::EXIST) => self.make_name(destination, true, make),
+            Err(Errno::EXIST) => destination.stat(false).and_then(|Metadata { kind, .. }| {
+                make_name(destination, true, make)?;
+                self.engine.run.emit(Event::Removed { entry: destination, kind });
+                Ok(())
+            }),
             result => result,
         }
         .map_err(failed)
-    }
-
-    /// Makes a link. With `replace`, one that is in the way is replaced atomically.
-    fn make_name(
-        &self,
-        destination: Entry<'_>,
-        replace: bool,
-        make: impl Fn(&CStr) -> sys::Result<()>,
-    ) -> sys::Result<()> {
-        match make(destination.name) {
-            Err(Errno::EXIST) if replace => {}
-            result => return result,
-        }
-        let kind = destination.stat(false)?.kind;
-        let (dir, temporary) =
-            (destination.at().0, destination.sibling(temporary_name().as_bytes())?);
-        make(&temporary)?;
-        let renamed = sys::rename((dir, &temporary), destination.at(), RenameFlags::empty());
-        // A rename between two names of one inode succeeds and leaves both.
-        let _ = sys::unlink(dir, &temporary);
-        renamed.inspect(|()| self.engine.run.emit(Event::Removed { entry: destination, kind }))
     }
 
     /// The mode to create a copy with: never wider than the one it will end with, and with what
@@ -279,4 +276,22 @@ pub(super) struct InitialMode {
     pub mode: u32,
     pub lent: u32,
     pub withheld: u32,
+}
+
+/// Makes a link. With `replace`, one that is in the way is replaced atomically.
+fn make_name(
+    destination: Entry<'_>,
+    replace: bool,
+    make: impl Fn(&CStr) -> sys::Result<()>,
+) -> sys::Result<()> {
+    match make(destination.name) {
+        Err(Errno::EXIST) if replace => {}
+        result => return result,
+    }
+    let (dir, temporary) = (destination.at().0, destination.sibling(temporary_name().as_bytes())?);
+    make(&temporary)?;
+    let renamed = sys::rename((dir, &temporary), destination.at(), RenameFlags::empty());
+    // A rename between two names of one inode succeeds and leaves both.
+    let _ = sys::unlink(dir, &temporary);
+    renamed
 }

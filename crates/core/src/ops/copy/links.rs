@@ -4,9 +4,12 @@ use std::collections::HashMap;
 use std::ffi::CString;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use crate::metadata::Identity;
+use crate::metadata::{Identity, Timestamp};
 use crate::place::{Dir, Entry};
 use crate::run::lock;
+
+/// An inode and, where that matters, its size and time of modification.
+pub(super) type Key = (Identity, Option<(u64, Timestamp)>);
 
 /// An entry, without a descriptor.
 #[derive(Clone)]
@@ -27,7 +30,7 @@ enum Slot {
 
 #[derive(Default)]
 pub(in crate::ops) struct Links {
-    slots: Mutex<HashMap<Identity, Slot>>,
+    slots: Mutex<HashMap<Key, Slot>>,
     settled: Condvar,
 }
 
@@ -40,29 +43,28 @@ pub(super) enum Claim<'a> {
 /// The right to copy an inode. Dropped without [`First::copied`], it passes to the next name.
 pub(super) struct First<'a> {
     links: &'a Links,
-    identity: Identity,
+    key: Key,
     outcome: Option<Slot>,
 }
 
 impl Links {
     /// Whether an earlier name of this inode has been copied.
-    pub(super) fn knows(&self, identity: Identity) -> bool {
-        lock(&self.slots).contains_key(&identity)
+    pub(super) fn knows(&self, key: Key) -> bool {
+        lock(&self.slots).contains_key(&key)
     }
 
-    pub(super) fn claim(&self, identity: Identity) -> Claim<'_> {
-        let is_claimed =
-            |slots: &mut HashMap<_, _>| matches!(slots.get(&identity), Some(Slot::Claimed));
+    pub(super) fn claim(&self, key: Key) -> Claim<'_> {
+        let is_claimed = |slots: &mut HashMap<_, _>| matches!(slots.get(&key), Some(Slot::Claimed));
         let slots = self.settled.wait_while(lock(&self.slots), is_claimed);
         let mut slots = slots.unwrap_or_else(PoisonError::into_inner);
-        let Some(Slot::Copied { location, names_left }) = slots.get_mut(&identity) else {
-            slots.insert(identity, Slot::Claimed);
-            return Claim::First(First { links: self, identity, outcome: None });
+        let Some(Slot::Copied { location, names_left }) = slots.get_mut(&key) else {
+            slots.insert(key, Slot::Claimed);
+            return Claim::First(First { links: self, key, outcome: None });
         };
         let location = location.clone();
         *names_left -= 1;
         if *names_left == 0 {
-            slots.remove(&identity);
+            slots.remove(&key);
         }
         Claim::Later(location)
     }
@@ -84,8 +86,8 @@ impl Drop for First<'_> {
     fn drop(&mut self) {
         let mut slots = lock(&self.links.slots);
         match self.outcome.take() {
-            Some(slot) => slots.insert(self.identity, slot),
-            None => slots.remove(&self.identity),
+            Some(slot) => slots.insert(self.key, slot),
+            None => slots.remove(&self.key),
         };
         self.links.settled.notify_all();
     }

@@ -15,6 +15,7 @@ use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::path::Path;
 
+pub(super) use conflict::{back_up, restore};
 use directory::Folder;
 pub(super) use links::Links;
 pub use options::{CopyOptions, Follow, Method};
@@ -66,11 +67,14 @@ impl Job<'_> {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Operand {
     pub source: CString,
     pub destination: CString,
     /// The name that `destination` is staged for.
     pub final_name: Option<CString>,
+    /// The name that what has the final name will get.
+    pub backup: Option<CString>,
 }
 
 impl Operand {
@@ -83,6 +87,7 @@ impl Operand {
                 source: c_path(source.as_ref(), Operation::Stat)?,
                 destination: c_path(destination.as_ref(), Operation::Create)?,
                 final_name: None,
+                backup: None,
             })
         });
         operands
@@ -124,7 +129,9 @@ pub(super) fn flush_names<'a>(engine: &Engine<'_>, names: impl Iterator<Item = &
 /// Watches a copy for an operation that builds on it.
 pub(super) trait Witness: Sync {
     /// A source is about to be read.
-    fn reading(&self, source: Entry<'_>, metadata: &Metadata);
+    fn reading(&self, metadata: &Metadata);
+    /// A source in this state has been copied; a directory, as yet without its contents.
+    fn copied(&self, source: Entry<'_>, metadata: &Metadata);
     /// An operand has been copied whole.
     fn completed(&self, operand: usize);
 }
@@ -177,7 +184,7 @@ impl Copier<'_> {
             Some(Kind::File) if fresh && self.options.method == Method::Copy => (Kind::File, None),
             _ => stat().map(|metadata| (metadata.kind, Some(metadata)))?,
         };
-        if kind == Kind::Directory && !self.options.recursive {
+        if kind == Kind::Directory && !(self.options.recursive || self.options.without_contents) {
             return Err(item.source.error(Operation::Copy, Cause::NotRecursive));
         }
         if !self.policy.filter(&item.source, kind).allows()? {
@@ -196,8 +203,13 @@ impl Copier<'_> {
         Ok(if complete { Visit::Done } else { Visit::Incomplete })
     }
 
-    fn reading(&self, source: Entry<'_>, metadata: &Metadata) {
-        self.witness.inspect(|witness| witness.reading(source, metadata));
+    fn reading(&self, metadata: &Metadata) {
+        self.witness.inspect(|witness| witness.reading(metadata));
+    }
+
+    fn copied(&self, item: Item<'_>, metadata: &Metadata) {
+        self.engine.run.tally.files.add((!metadata.is_dir()).into());
+        self.witness.inspect(|witness| witness.copied(item.source, metadata));
     }
 }
 
@@ -206,7 +218,7 @@ impl Visitor for Copier<'_> {
     type Scratch = Scratch;
 
     fn operand(&self, index: usize, turn: &mut Turn<'_>, scratch: &mut Scratch) -> Visit<Folder> {
-        let Operand { source, destination, final_name } = &self.operands[index];
+        let Operand { source, destination, final_name, .. } = &self.operands[index];
         let working = self.engine.dirs.working();
         let item = Item {
             source: working.entry(source),

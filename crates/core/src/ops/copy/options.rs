@@ -38,6 +38,7 @@ pub enum Method {
 #[must_use]
 pub struct CopyOptions {
     pub(crate) recursive: bool,
+    pub(crate) without_contents: bool,
     pub(crate) follow: Follow,
     pub(crate) method: Method,
     pub(crate) preserve: Preserve,
@@ -65,6 +66,11 @@ impl CopyOptions {
     /// Copies directories with everything in them.
     pub fn recursive(self, recursive: bool) -> Self {
         Self { recursive, ..self }
+    }
+
+    /// Copies directories themselves, and nothing that is in them.
+    pub fn without_contents(self, without_contents: bool) -> Self {
+        Self { without_contents, ..self }
     }
 
     /// Chooses which symbolic links are followed.

@@ -1,0 +1,174 @@
+//! `offcopy cp`.
+
+mod flags;
+mod settings;
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Mutex;
+
+use flags::{Flags, SYNTAX};
+use offcopy_core::{
+    Conflict, Entry, Error, Event, Follow, Identity, Keep, Kind, Operation, Policy, Resolution,
+    Verdict,
+};
+use settings::Settings;
+
+use super::messages::{self, Tool};
+use super::overwrite::Overwrite;
+use super::parents::Parents;
+use super::targets::Pair;
+use super::{Exit, conclude};
+use crate::console::{Console, Extra};
+use crate::quote::quoted;
+use crate::{FAILURE, Invocation};
+
+pub fn define() -> clap::Command {
+    SYNTAX.define()
+}
+
+pub fn run(invocation: Invocation) -> u8 {
+    conclude(&invocation, || copy(&invocation))
+}
+
+fn copy(invocation: &Invocation) -> Result<u8, Exit> {
+    let mut flags = Flags::default();
+    let parsed = SYNTAX.parse(invocation, |given| flags.take(invocation, given))?;
+    let Settings { options, preserve, follow, mut rules } = Settings::resolve(&flags)?;
+    let whole_paths = flags.targets.whole_paths;
+    let (mut pairs, directory) = std::mem::take(&mut flags.targets).pair(parsed.operands)?;
+    if let ([pair], None, true) = (&mut pairs[..], &directory, flags.force) {
+        settings::turn_self_copy_into_backup(pair, &mut rules);
+    }
+
+    let console = &Console::new(invocation, &parsed.shared);
+    let attributes = &flags.attributes;
+    let default_modes = attributes.mode_refused && !attributes.mode;
+    let mut parents = Parents::new(default_modes, attributes.mode || attributes.ownership);
+    let mut errors = Vec::new();
+    if let (Some(directory), true) = (&directory, whole_paths) {
+        pairs.retain(|pair| parents.make(&pair.0, directory).map_err(|e| errors.push(e)).is_ok());
+    }
+    let overwrite = Overwrite::new(console, rules, &pairs);
+    let sources = Mutex::default();
+    let copy = Copy { console, flags: &flags, follow, overwrite, parents, sources, pairs: &pairs };
+    errors.iter().for_each(|error| copy.show_failure(error));
+
+    let listener = |event: &Event<'_>| copy.show(event);
+    let job = console.job().ordered(copy.overwrite.needs_order()).policy(&copy).on_event(&listener);
+    let mut report = job.copy_all(pairs.iter().map(|pair| (&pair.0, &pair.1)), &options);
+    if whole_paths && report.stopped.is_none() {
+        let (job, preserve) = (console.job().ordered(true), preserve.xattrs(Keep::No).links(false));
+        let late = copy.parents.finish(&job, preserve, attributes.mode, flags.fsync);
+        errors.extend(late.into_iter().inspect(|error| copy.show_failure(error)));
+    }
+    report.error_count += errors.len() as u64;
+    report.errors.extend(errors);
+    let status = console.finish(&report, Extra::default());
+    Ok(if copy.overwrite.was_declined() { FAILURE } else { status })
+}
+
+/// An operand as its inode, its directory's, and its name.
+type Source = (Identity, Option<Identity>, OsString);
+
+/// The policy and the listener of one `cp`.
+struct Copy<'a> {
+    console: &'a Console,
+    flags: &'a Flags,
+    follow: Follow,
+    overwrite: Overwrite<'a>,
+    parents: Parents,
+    pairs: &'a [Pair],
+    sources: Mutex<HashSet<Source>>,
+}
+
+impl Copy<'_> {
+    fn show(&self, event: &Event<'_>) {
+        let flags = self.flags;
+        match event {
+            Event::Copying { source, destination, backup, .. } => {
+                if destination.depth() == 0 && self.overwrite.has_shared_destinations() {
+                    self.overwrite.set_created(destination.path(), true);
+                }
+                if flags.verbose {
+                    self.console.print(&messages::arrow(source, destination, backup.as_ref()));
+                }
+            }
+            Event::Copied { bytes, .. } if flags.debug => {
+                self.console.print(&messages::steps_taken(bytes, flags.reflink, flags.sparse));
+            }
+            Event::Removed { entry, kind, .. } if flags.verbose => {
+                self.console.print(&messages::removed(entry, *kind));
+            }
+            Event::Failed(error) => {
+                self.forget_destination(error);
+                self.show_failure(error);
+            }
+            Event::Warning(error) => {
+                let unsupported = matches!(error.errno(), libc::EOPNOTSUPP | libc::ENODATA);
+                if flags.attributes_only || !(flags.attributes.quiet || unsupported) {
+                    self.show_failure(error);
+                }
+            }
+            _ => self.console.show(event),
+        }
+    }
+
+    /// An operand that was announced and then could not be made has created nothing.
+    fn forget_destination(&self, error: &Error) {
+        use Operation::{Create, MakeLink, MakeSymlink, Open};
+        let destination = match error.operation() {
+            _ if !self.overwrite.has_shared_destinations() => None,
+            Open => self.pairs.iter().find(|pair| pair.0 == error.path()).map(|pair| &*pair.1),
+            Create | MakeLink | MakeSymlink => error.destination().or(Some(error.path())),
+            _ => None,
+        };
+        destination.inspect(|&path| self.overwrite.set_created(path.into(), false));
+    }
+
+    fn show_failure(&self, error: &Error) {
+        self.announce_parents(error.path());
+        Tool::Copy.complain(self.console, error);
+    }
+
+    fn announce_parents(&self, source: &Path) {
+        if self.flags.verbose {
+            self.parents
+                .take_announcements(source)
+                .iter()
+                .for_each(|line| self.console.print(line));
+        }
+    }
+
+    fn is_repeated(&self, source: &Entry<'_>, kind: Kind) -> bool {
+        let is_dir = kind == Kind::Directory;
+        if !self.overwrite.has_shared_destinations() || !is_dir && self.overwrite.has_backups() {
+            return false;
+        }
+        let Ok(own) = source.metadata(self.follow != Follow::Never) else { return false };
+        let parent = source.sibling_metadata(".".as_ref(), true).ok().filter(|_| !is_dir);
+        let key = (own.identity, parent.map(|parent| parent.identity), source.file_name().into());
+        self.sources.lock().is_ok_and(|mut seen| !seen.insert(key))
+    }
+}
+
+impl Policy for Copy<'_> {
+    fn filter(&self, source: &Entry<'_>, kind: Kind) -> Verdict {
+        if source.depth() == 0 {
+            self.announce_parents(&source.path());
+            if self.is_repeated(source, kind) {
+                let what = if kind == Kind::Directory { "directory" } else { "file" };
+                let path = quoted(source.path());
+                self.console
+                    .complain(&format!("warning: source {what} {path} specified more than once"));
+                return Verdict::Skip;
+            }
+        }
+        Verdict::Proceed
+    }
+
+    fn conflict(&self, conflict: &Conflict<'_>) -> Resolution {
+        self.overwrite.resolve(conflict)
+    }
+}
