@@ -7,6 +7,7 @@ mod console;
 mod flags;
 mod gnu;
 mod pfutils;
+mod probe;
 mod quote;
 mod shared;
 mod signals;
@@ -50,6 +51,7 @@ const COMMANDS: &[Command] = &[
     Command { words: &["cp"], define: gnu::cp::define, run: gnu::cp::run },
     Command { words: &["mv"], define: gnu::mv::define, run: gnu::mv::run },
     Command { words: &["rm"], define: gnu::rm::define, run: gnu::rm::run },
+    Command { words: &["probe"], define: probe::define, run: probe::run },
 ];
 
 /// Every command with its flags and help.

@@ -46,6 +46,7 @@ pub use error::{Cause, Error, Operation};
 pub use file::{Keep, Preserve};
 pub use job::{Cancel, Job};
 pub use metadata::{Identity, Kind, Metadata, Timestamp};
+pub use ops::{Answer, Finding, ProbeOptions, ProbeReport, Storage};
 pub use ops::{CopyOptions, Follow, Method, MoveOptions, OpenFile, RemoveOptions};
 pub use place::Entry;
 pub use policy::{Conflict, Event, OnError, Policy, Resolution, Verdict};

@@ -13,6 +13,7 @@ use offcopy_core::unstable::sys;
 use offcopy_core::{Cancel, Error, Event, Job, Progress, Report};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::{Map, Value};
+pub use summary::put_path;
 
 use crate::quote::{harmless, quoted};
 use crate::shared::{Shared, When};

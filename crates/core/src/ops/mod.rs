@@ -2,11 +2,13 @@
 
 mod copy;
 mod part;
+mod probe;
 mod remove;
 mod rename;
 
 pub use copy::{CopyOptions, Follow, Method};
 pub use part::OpenFile;
+pub use probe::{Answer, Finding, ProbeOptions, ProbeReport, Storage};
 pub use remove::RemoveOptions;
 pub use rename::MoveOptions;
 

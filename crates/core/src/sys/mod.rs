@@ -8,6 +8,7 @@ mod data;
 mod errno;
 #[cfg(feature = "faults")]
 pub mod faults;
+mod mounts;
 mod names;
 mod process;
 mod stat;
@@ -17,6 +18,7 @@ use std::ffi::CStr;
 pub use attributes::*;
 pub use data::*;
 pub use errno::*;
+pub use mounts::*;
 pub use names::*;
 pub use process::*;
 pub use rustix::fs::{CWD, OFlags, RenameFlags};

@@ -28,6 +28,12 @@ pub fn create(dir: BorrowedFd<'_>, name: &CStr, flags: OFlags, mode: u32) -> Res
     call(Call::Create, name, || fs::openat(dir, name, flags, Mode::from_raw_mode(mode)))
 }
 
+/// `openat(2)` with `O_TMPFILE`: a file in `dir` that has no name, to read and write.
+pub fn create_unnamed(dir: BorrowedFd<'_>) -> Result<OwnedFd> {
+    let flags = OFlags::TMPFILE | OFlags::RDWR | ALWAYS;
+    call(Call::Create, c"", || fs::openat(dir, c".", flags, Mode::from_raw_mode(0o600)))
+}
+
 /// `close(2)`, with its result: network filesystems report failed writes here.
 #[allow(unsafe_code)]
 pub fn close(fd: OwnedFd) -> Result<()> {

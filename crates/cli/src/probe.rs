@@ -1,0 +1,116 @@
+//! `offcopy probe`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{CommandFactory, Parser};
+use offcopy_core::{Answer, Cause, Finding, ProbeOptions, ProbeReport, Report, Storage};
+use serde_json::{Map, Value, json};
+
+use crate::console::{Console, Extra, describe, put_path};
+use crate::quote::{harmless, quoted_if_needed};
+use crate::shared::Shared;
+use crate::{FAILURE, Invocation};
+
+/// Show what a copy would do on this storage, and why not better
+///
+/// Each step is tried on a few megabytes of scratch files, which are removed. A source that is a
+/// file, or that cannot be written to, is only read.
+#[derive(Parser)]
+struct Arguments {
+    /// Write nothing in SRC, and read one of its files instead
+    #[arg(long)]
+    read_only_source: bool,
+    /// Print the findings as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// A directory, or a file that stands for the data
+    src: PathBuf,
+    /// Where the copy would go, which need not exist yet [default: SRC]
+    dst: Option<PathBuf>,
+}
+
+pub fn define() -> clap::Command {
+    Arguments::command()
+}
+
+pub fn run(invocation: Invocation) -> u8 {
+    let arguments: Arguments = match invocation.parse(define()) {
+        Ok(arguments) => arguments,
+        Err(status) => return status,
+    };
+    let console = Console::new(&invocation, &Shared::default());
+    let options = ProbeOptions::new().read_only_source(arguments.read_only_source);
+    let destination = arguments.dst.as_ref().unwrap_or(&arguments.src);
+    let probed = console.job().probe(&arguments.src, destination, &options);
+    match &probed {
+        Ok(report) if arguments.json => console.print(&to_json(report).to_string()),
+        Ok(report) => table(report).iter().for_each(|line| console.print(line)),
+        Err(error) if *error.cause() == Cause::Stopped => {}
+        Err(error) => console.complain(&describe(error)),
+    }
+    let status = console.finish(&Report::default(), Extra::default());
+    if probed.is_ok() { status } else { FAILURE }
+}
+
+fn steps(report: &ProbeReport) -> [(&'static str, &Finding); 3] {
+    [("holes", &report.holes), ("reflink", &report.reflink), ("offload", &report.offload)]
+}
+
+fn word(answer: Answer) -> &'static str {
+    match answer {
+        Answer::Yes => "yes",
+        Answer::No => "no",
+        _ => "unknown",
+    }
+}
+
+fn time(duration: Duration) -> String {
+    match duration.as_secs_f64() * 1e3 {
+        ms if ms < 1.0 => format!("{:.0} us", (ms * 1e3).ceil()),
+        ms => format!("{ms:.1} ms"),
+    }
+}
+
+fn table(report: &ProbeReport) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (side, storage) in [("source", &report.source), ("destination", &report.destination)] {
+        let mount = storage.filesystem.as_ref().zip(storage.mount_point.as_ref());
+        let mount = mount.map_or_else(String::new, |(filesystem, point)| {
+            format!("{} at {}, ", harmless(filesystem), quoted_if_needed(point))
+        });
+        let (directory, trip) = (quoted_if_needed(&storage.directory), time(storage.round_trip));
+        lines.push(format!("{side:13}{directory} ({mount}round trip {trip})"));
+    }
+    for (step, finding) in steps(report) {
+        let cause = finding.cause.as_ref().map(harmless).unwrap_or_default();
+        lines.push(format!("{step:13}{:9}{cause}", word(finding.answer)).trim_end().into());
+        lines.extend(finding.cure.iter().map(|cure| format!("{:22}cure: {}", "", harmless(cure))));
+    }
+    let outcome = match (report.reflink.answer, report.offload.answer) {
+        (Answer::Yes, _) => "would share the source's blocks, and move no data",
+        (Answer::No, Answer::Yes) => "would hand the data to the kernel",
+        (Answer::No, Answer::No) => "would read and write the data",
+        _ => "would take the first of these steps that works, or else read and write",
+    };
+    lines.push(format!("{:13}{outcome}", "a copy"));
+    lines
+}
+
+fn to_json(report: &ProbeReport) -> Value {
+    let storage = |storage: &Storage| {
+        let mut object = Map::new();
+        put_path(&mut object, "directory", &storage.directory);
+        object.insert("filesystem".into(), storage.filesystem.clone().into());
+        object.insert("mount_point".into(), Value::Null);
+        storage.mount_point.iter().for_each(|point| put_path(&mut object, "mount_point", point));
+        object.insert("round_trip_seconds".into(), storage.round_trip.as_secs_f64().into());
+        object
+    };
+    let mut object =
+        json!({ "source": storage(&report.source), "destination": storage(&report.destination) });
+    for (step, Finding { answer, cause, cure, .. }) in steps(report) {
+        object[step] = json!({ "answer": word(*answer), "cause": cause, "cure": cure });
+    }
+    object
+}

@@ -1,0 +1,122 @@
+//! Why a step does not work between two places, and what would make it work.
+
+use super::Finding;
+use super::site::Site;
+use crate::storage::Filesystem;
+use crate::sys::{self, Errno};
+
+#[derive(Clone, Copy)]
+pub(super) struct Sides<'a> {
+    pub from: &'a Site,
+    pub to: &'a Site,
+}
+
+fn refusal(call: &str, errno: Errno) -> Finding {
+    Finding::no(format!("{call} was refused: {}", sys::errno_text(errno.raw_os_error())))
+}
+
+/// The finding for an NFS mount that is too old to have `feature`.
+fn old_nfs(site: &Site, feature: &str) -> Option<Finding> {
+    let version = site.option("vers").filter(|_| site.filesystem == Filesystem::Nfs)?;
+    (version < "4.2").then(|| {
+        Finding::no(format!("NFS {version} has no {feature}")).cured_by("mount with vers=4.2")
+    })
+}
+
+impl Sides<'_> {
+    fn is_one_filesystem(&self) -> bool {
+        match (&self.from.mount, &self.to.mount) {
+            (Some(from), Some(to)) => from.device == to.device,
+            _ => self.from.device == self.to.device,
+        }
+    }
+
+    fn different_filesystems(&self) -> Finding {
+        Finding::no("the source and the destination are on different filesystems")
+            .cured_by("put the destination on the source's filesystem")
+    }
+
+    /// What rules reflinks out without a trial.
+    pub fn reflink_is_impossible(&self) -> Option<Finding> {
+        use Filesystem::{Ceph, Ext, Fuse, Tmpfs};
+        if !self.is_one_filesystem() {
+            return Some(self.different_filesystems());
+        }
+        let cause = match self.to.filesystem {
+            Ext | Tmpfs => format!("{} cannot share blocks", self.to.kind()),
+            Ceph => return Some(Finding::no("CephFS cannot share blocks")),
+            Fuse => return Some(Finding::no("FUSE has no request for sharing blocks")),
+            _ => return old_nfs(self.to, "CLONE"),
+        };
+        Some(Finding::no(cause).cured_by("use XFS or Btrfs"))
+    }
+
+    pub fn reflink_refused(&self, errno: Errno) -> Finding {
+        self.reflink_is_impossible().unwrap_or_else(|| match (errno, self.to.filesystem) {
+            (Errno::XDEV, _) => Finding::no("the two are reached through different mounts")
+                .cured_by("use one mount for both, or Linux 5.18 or later"),
+            (Errno::OPNOTSUPP, Filesystem::Xfs) => {
+                Finding::no("this XFS was made without reflink=1")
+                    .cured_by("make it anew with mkfs.xfs -m reflink=1")
+            }
+            (Errno::INVAL, Filesystem::Btrfs) => {
+                Finding::no("Btrfs shares nothing between no-COW files and ordinary ones")
+                    .cured_by("chattr +C or -C the destination to match the source; see lsattr")
+            }
+            (Errno::OPNOTSUPP, Filesystem::Nfs) => Finding::no("the NFS server cannot clone")
+                .cured_by("export a filesystem that has reflinks, such as XFS"),
+            (Errno::OPNOTSUPP | Errno::NOTTY, Filesystem::Zfs) => {
+                Finding::no("block cloning is off in this ZFS")
+                    .cured_by("enable feature@block_cloning and zfs_bclone_enabled")
+            }
+            (Errno::OPNOTSUPP | Errno::NOTTY, _) => {
+                Finding::no(format!("{} cannot share blocks", self.to.kind()))
+            }
+            _ => refusal("FICLONERANGE", errno),
+        })
+    }
+
+    /// What rules offload out without a trial.
+    pub fn offload_is_impossible(&self) -> Option<Finding> {
+        if sys::kernel_version() < (5, 3) {
+            let cause = "copy_file_range can lose data before Linux 5.3";
+            return Some(Finding::no(cause).cured_by("use a newer kernel"));
+        }
+        if self.from.filesystem != self.to.filesystem && !self.is_one_filesystem() {
+            return Some(self.different_filesystems());
+        }
+        if self.to.filesystem == Filesystem::Ceph && self.to.option("copyfrom").is_none() {
+            let cause = "CephFS is mounted without copyfrom";
+            return Some(Finding::no(cause).cured_by("mount with -o copyfrom"));
+        }
+        old_nfs(self.to, "COPY")
+    }
+
+    /// A network client that cannot ask its server copies through this host, and says nothing.
+    pub fn offload_accepted(&self) -> Finding {
+        let through_client = match self.to.filesystem {
+            Filesystem::Nfs | Filesystem::Ceph => self.offload_is_impossible(),
+            _ => None,
+        };
+        through_client.unwrap_or_else(Finding::yes)
+    }
+
+    /// Explains a copy that was streamed, from what `copy_file_range` says when it is asked.
+    pub fn offload_refused(&self, asked: sys::Result<usize>) -> Finding {
+        self.offload_is_impossible().unwrap_or_else(|| match asked {
+            Ok(0) => Finding::no("copy_file_range copies nothing here"),
+            Ok(_) => Finding::no(format!("copy_file_range is not used on {}", self.to.kind())),
+            Err(Errno::XDEV) => self.different_filesystems(),
+            Err(Errno::PERM | Errno::NOSYS) => Finding::no("copy_file_range is forbidden")
+                .cured_by("allow it in the container's seccomp profile"),
+            Err(errno) => refusal("copy_file_range", errno),
+        })
+    }
+
+    pub fn holes_hidden(&self) -> Finding {
+        old_nfs(self.from, "SEEK, so holes are read as zeros").unwrap_or_else(|| {
+            Finding::no(format!("{} does not show where a file's holes are", self.from.kind()))
+                .cured_by("copy with --sparse=always, which reads zeros and writes holes")
+        })
+    }
+}

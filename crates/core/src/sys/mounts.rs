@@ -1,0 +1,80 @@
+//! What procfs says about mounts.
+
+use std::ffi::OsString;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+/// One line of `/proc/self/mountinfo`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mount {
+    /// The filesystem's device numbers. Unlike `st_dev`, Btrfs subvolumes share them.
+    pub device: String,
+    /// The directory of the filesystem that is mounted; `/` unless it is a bind mount.
+    pub root: PathBuf,
+    /// Where it is mounted.
+    pub point: PathBuf,
+    /// The filesystem's type, such as `xfs` or `fuse.sshfs`.
+    pub kind: String,
+    /// The options of the mount and of its filesystem.
+    pub options: Vec<String>,
+}
+
+impl Mount {
+    /// The value of an option, which is empty if it takes none.
+    pub fn option(&self, name: &str) -> Option<&str> {
+        let split = self.options.iter().map(|text| text.split_once('=').unwrap_or((text, "")));
+        split.into_iter().find(|(key, _)| *key == name).map(|(_, value)| value)
+    }
+}
+
+/// The mount that holds `fd`, unless procfs is missing.
+pub fn mount_of(fd: BorrowedFd<'_>) -> Option<Mount> {
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd())).ok()?;
+    let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim();
+    let table = std::fs::read("/proc/self/mountinfo").ok()?;
+    let prefix = format!("{id} ");
+    parse(table.split(|&byte| byte == b'\n').find(|line| line.starts_with(prefix.as_bytes()))?)
+}
+
+/// The path by which `fd` is reached, without symbolic links.
+pub fn path_of(fd: BorrowedFd<'_>) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).ok()
+}
+
+fn parse(line: &[u8]) -> Option<Mount> {
+    let fields: Vec<_> = line.split(|&byte| byte == b' ').collect();
+    let after = fields.iter().position(|field| *field == b"-")?;
+    let text = |index: usize| fields.get(index).map(|field| String::from_utf8_lossy(field));
+    let options = [text(5)?, text(after + 3)?].join(",");
+    Some(Mount {
+        device: text(2)?.into(),
+        root: unescape(fields[3]),
+        point: unescape(fields[4]),
+        kind: text(after + 1)?.into(),
+        options: options.split(',').map(String::from).collect(),
+    })
+}
+
+/// The kernel writes white space and backslashes as three octal digits after a backslash.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut parts = field.split(|&byte| byte == b'\\');
+    let mut path = parts.next().unwrap_or_default().to_vec();
+    for (digits, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
+        path.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
+        path.extend_from_slice(rest);
+    }
+    OsString::from_vec(path).into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn reads_escaped_paths_and_both_lists_of_options() {
+        let line = br"36 35 0:52 /a\134b /mnt/my\040nas ro shared:1 - nfs4 host:/ rw,vers=4.1";
+        let mount = super::parse(line).unwrap();
+        assert_eq!(mount.root.to_str(), Some(r"/a\b"));
+        assert_eq!(mount.point.to_str(), Some("/mnt/my nas"));
+        assert_eq!(["ro", "vers", "v"].map(|key| mount.option(key)), [Some(""), Some("4.1"), None]);
+    }
+}
