@@ -3,6 +3,7 @@
 //! The command line is the supported interface. This Rust API serves offcopy's own binaries and
 //! may change in any release.
 
+mod cat;
 mod console;
 mod flags;
 mod gnu;
@@ -52,6 +53,7 @@ const COMMANDS: &[Command] = &[
     Command { words: &["mv"], define: gnu::mv::define, run: gnu::mv::run },
     Command { words: &["rm"], define: gnu::rm::define, run: gnu::rm::run },
     Command { words: &["probe"], define: probe::define, run: probe::run },
+    Command { words: &["cat"], define: cat::define, run: cat::run },
 ];
 
 /// Every command with its flags and help.

@@ -47,7 +47,7 @@ pub use file::{Keep, Preserve};
 pub use job::{Cancel, Job};
 pub use metadata::{Identity, Kind, Metadata, Timestamp};
 pub use ops::{Answer, Finding, ProbeOptions, ProbeReport, Storage};
-pub use ops::{CopyOptions, Follow, Method, MoveOptions, OpenFile, RemoveOptions};
+pub use ops::{ConcatOptions, CopyOptions, Follow, Method, MoveOptions, OpenFile, RemoveOptions};
 pub use place::Entry;
 pub use policy::{Conflict, Event, OnError, Policy, Resolution, Verdict};
 pub use range::{Reflink, Sparse};
@@ -56,6 +56,8 @@ pub use report::{Bytes, Progress, Report, Stop};
 /// For offcopy's own crates and tests. Anything here may change in any release.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::ops::{MOVE_BLOCK, move_range};
+
     /// The system calls of the engine.
     pub mod sys {
         pub use crate::sys::*;

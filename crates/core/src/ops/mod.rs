@@ -1,12 +1,16 @@
 //! The operations, each a set of methods on [`Job`](crate::Job).
 
+mod concat;
 mod copy;
+mod extents;
 mod part;
 mod probe;
 mod remove;
 mod rename;
 
+pub use concat::ConcatOptions;
 pub use copy::{CopyOptions, Follow, Method};
+pub use extents::{MOVE_BLOCK, move_range};
 pub use part::OpenFile;
 pub use probe::{Answer, Finding, ProbeOptions, ProbeReport, Storage};
 pub use remove::RemoveOptions;

@@ -8,9 +8,11 @@ mod data;
 mod errno;
 #[cfg(feature = "faults")]
 pub mod faults;
+mod handle;
 mod mounts;
 mod names;
 mod process;
+mod scoutfs;
 mod stat;
 
 use std::ffi::CStr;
@@ -18,11 +20,13 @@ use std::ffi::CStr;
 pub use attributes::*;
 pub use data::*;
 pub use errno::*;
+pub use handle::*;
 pub use mounts::*;
 pub use names::*;
 pub use process::*;
 pub use rustix::fs::{CWD, OFlags, RenameFlags};
 pub use rustix::io::Errno;
+pub use scoutfs::*;
 pub use stat::*;
 
 /// The outcome of a system call.
@@ -44,6 +48,7 @@ pub enum Call {
     ListXattr,
     Mkdir,
     Mknod,
+    MoveBlocks,
     Offload,
     Open,
     Read,
