@@ -6,6 +6,8 @@ use crate::flags::{Flag, Value, flag};
 
 /// More threads than this only exhaust the system.
 const MOST_JOBS: usize = 4096;
+/// The engine starts no more threads than this for ranges.
+const WIDEST_WINDOW: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
@@ -17,6 +19,7 @@ pub enum When {
 #[derive(Clone, Copy)]
 pub enum Key {
     Jobs,
+    Window,
     Progress,
     Stats,
     Json,
@@ -24,6 +27,8 @@ pub enum Key {
 
 pub const FLAGS: &[Flag<Key>] = &[
     flag(Key::Jobs, "j", "jobs", "Do N things at once, instead of adapting to the storage")
+        .takes("N"),
+    flag(Key::Window, "", "window", "Keep N ranges of large files in flight; 0 for no limit")
         .takes("N"),
     flag(Key::Progress, "", "progress", "Show progress: auto (on a terminal), always or never")
         .may_take("WHEN"),
@@ -35,6 +40,7 @@ pub const FLAGS: &[Flag<Key>] = &[
 #[derive(Clone, Debug, Default)]
 pub struct Shared {
     pub jobs: Option<NonZeroUsize>,
+    pub window: Option<NonZeroUsize>,
     pub progress: Option<When>,
     pub stats: bool,
     pub json: bool,
@@ -45,6 +51,7 @@ impl Shared {
     pub fn set(&mut self, key: Key, value: Option<&str>) -> Result<(), String> {
         match (key, value) {
             (Key::Jobs, value) => self.jobs = Some(parse_jobs(value.unwrap_or_default())?),
+            (Key::Window, value) => self.window = Some(parse_window(value.unwrap_or_default())?),
             (Key::Progress, None | Some("always")) => self.progress = Some(When::Always),
             (Key::Progress, Some("auto")) => self.progress = Some(When::Auto),
             (Key::Progress, Some("never")) => self.progress = Some(When::Never),
@@ -61,6 +68,14 @@ impl Shared {
 pub fn parse_jobs(value: &str) -> Result<NonZeroUsize, String> {
     let jobs = value.parse().ok().filter(|jobs: &NonZeroUsize| jobs.get() <= MOST_JOBS);
     jobs.ok_or_else(|| format!("the number of jobs must be from 1 to {MOST_JOBS}, not {value:?}"))
+}
+
+fn parse_window(value: &str) -> Result<NonZeroUsize, String> {
+    let ranges = value.parse().ok().filter(|&ranges| ranges <= WIDEST_WINDOW);
+    let ranges = ranges.map(|ranges| NonZeroUsize::new(ranges).unwrap_or(NonZeroUsize::MAX));
+    ranges.ok_or_else(|| {
+        format!("the window must be from 1 to {WIDEST_WINDOW}, or 0 for no limit, not {value:?}")
+    })
 }
 
 impl clap::FromArgMatches for Shared {

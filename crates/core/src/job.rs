@@ -37,6 +37,7 @@ pub(crate) type Listener<'a> = &'a (dyn Fn(&Event<'_>) + Sync);
 #[must_use]
 pub struct Job<'a> {
     pub(crate) workers: Option<NonZeroUsize>,
+    pub(crate) window: Option<NonZeroUsize>,
     pub(crate) bandwidth: Option<NonZeroU64>,
     pub(crate) cancel: Cancel,
     pub(crate) policy: &'a dyn Policy,
@@ -48,6 +49,7 @@ impl Default for Job<'_> {
     fn default() -> Self {
         Self {
             workers: None,
+            window: None,
             bandwidth: None,
             cancel: Cancel::new(),
             policy: &DefaultPolicy,
@@ -67,6 +69,14 @@ impl<'a> Job<'a> {
     /// `None`, the default, adapts to the storage. A low limit on descriptors lowers the number.
     pub fn workers(mut self, workers: Option<NonZeroUsize>) -> Self {
         self.workers = workers;
+        self
+    }
+
+    /// Fixes how many ranges of large files are in flight over all files, whatever
+    /// [`Job::workers`] says. Copies that a server makes and streams each get this many, up to
+    /// 1,024. `None`, the default, adapts to the storage.
+    pub fn window(mut self, ranges: Option<NonZeroUsize>) -> Self {
+        self.window = ranges;
         self
     }
 

@@ -18,10 +18,12 @@ pub struct Bytes {
     pub offloaded: u64,
     /// Read and written.
     pub streamed: u64,
+    /// The part of `offloaded` that a CephFS or NFS server was seen to copy.
+    pub on_server: u64,
 }
 
 impl Bytes {
-    /// All four together.
+    /// All four steps together.
     pub fn total(&self) -> u64 {
         self.skipped + self.shared + self.offloaded + self.streamed
     }
@@ -33,6 +35,7 @@ impl AddAssign for Bytes {
         self.shared += other.shared;
         self.offloaded += other.offloaded;
         self.streamed += other.streamed;
+        self.on_server += other.on_server;
     }
 }
 
@@ -123,13 +126,15 @@ impl Counter {
 pub(crate) enum Step {
     Skip,
     Share,
+    /// An offload that a server was seen to carry out.
+    Server,
     Offload,
     Stream,
 }
 
 /// [`Bytes`] that many threads raise.
 #[derive(Default)]
-pub(crate) struct ByteCounter([Counter; 4]);
+pub(crate) struct ByteCounter([Counter; 5]);
 
 impl ByteCounter {
     pub fn add(&self, step: Step, count: u64) {
@@ -137,8 +142,8 @@ impl ByteCounter {
     }
 
     pub fn get(&self) -> Bytes {
-        let [skipped, shared, offloaded, streamed] = self.0.each_ref().map(Counter::get);
-        Bytes { skipped, shared, offloaded, streamed }
+        let [skipped, shared, on_server, in_kernel, streamed] = self.0.each_ref().map(Counter::get);
+        Bytes { skipped, shared, offloaded: on_server + in_kernel, streamed, on_server }
     }
 }
 

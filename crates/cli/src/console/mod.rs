@@ -92,9 +92,9 @@ impl Console {
         self.screen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A job that follows `-j` and Ctrl-C.
+    /// A job that follows `-j`, `--window` and Ctrl-C.
     pub fn job<'a>(&self) -> Job<'a> {
-        Job::new().workers(self.shared.jobs).cancel_on(self.cancel)
+        Job::new().workers(self.shared.jobs).window(self.shared.window).cancel_on(self.cancel)
     }
 
     /// Prints a line on standard output.

@@ -40,6 +40,10 @@ pub fn stats(report: &Report) -> Vec<String> {
             size(bytes.streamed),
         ));
     }
+    if bytes.on_server > 0 {
+        let (server, kernel) = (size(bytes.on_server), size(bytes.offloaded - bytes.on_server));
+        lines.push(format!("offloaded: {server} copied on the server, {kernel} by the kernel"));
+    }
     lines
 }
 
@@ -57,6 +61,7 @@ pub fn json(report: &Report) -> Map<String, Value> {
         "streamed": bytes.streamed,
     });
     put("bytes", steps);
+    put("bytes_on_server", bytes.on_server.into());
     put("errors", report.errors.iter().map(error_json).collect());
     put("error_count", report.error_count.into());
     if let Some(stop) = report.stopped {

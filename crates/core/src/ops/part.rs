@@ -35,6 +35,8 @@ impl Job<'_> {
     /// and must not be in append mode. The source's file position may move. Of the options, only
     /// those about data apply; flushing and closing are left to the caller.
     ///
+    /// Before copying several ranges into one file at the same time, give it its size.
+    ///
     /// A source that ends before the range does fails with [`Cause::Changed`].
     pub fn copy_range(
         &self,

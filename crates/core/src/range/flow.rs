@@ -4,41 +4,81 @@ use std::num::NonZeroU64;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use super::stream::PIECE;
+use super::window::{Place, Window};
 use crate::control::Controller;
 use crate::governor::{BYTES_PER_UNIT, Governor};
 use crate::job::Job;
 use crate::run::{Run, lock};
 use crate::storage::Route;
+use crate::sys;
 
-/// Ranges in flight to begin with when a server is involved.
-const REMOTE_START: usize = 32;
+/// Streams to begin with when the source is a server's. More only compete for the processors.
+const REMOTE_START: usize = 16;
 /// Writes to one local file take turns, so further threads would only read ahead.
 const LOCAL_START: usize = 2;
-const WIDEST: usize = 128;
+const MOST_STREAMS: usize = 128;
+/// Requests to begin with. They cost the client nothing but a waiting thread, and most copies are
+/// over before a small window could grow; but Ctrl-C has to wait for all that are in flight.
+const REQUESTS_START: usize = 64;
+const FEWEST_REQUESTS: usize = 8;
+const MOST_REQUESTS: usize = 512;
+/// The most threads that any window gets. One that streams has a buffer of a mebibyte.
+const MOST_THREADS: usize = 1024;
 
 pub(crate) struct Flow {
-    window: OnceLock<Window>,
+    streams: OnceLock<Window>,
+    requests: OnceLock<Window>,
+    sees_writes: OnceLock<bool>,
     bandwidth: Option<NonZeroU64>,
     /// When the bytes moved so far will have been paid for.
     paid_at: Mutex<Instant>,
 }
 
+fn fixed(job: &Job<'_>) -> Option<Controller> {
+    job.window.or(job.workers).map(|limit| Controller::fixed(limit.get().min(MOST_THREADS)))
+}
+
 impl Flow {
     pub fn new(job: &Job<'_>) -> Self {
+        let (streams, requests, sees_writes) = Default::default();
         let paid_at = Mutex::new(Instant::now());
-        Self { window: OnceLock::new(), bandwidth: job.bandwidth, paid_at }
+        Self { streams, requests, sees_writes, bandwidth: job.bandwidth, paid_at }
     }
 
-    pub(super) fn window(&self, run: &Run<'_>, route: &Route) -> &Window {
-        self.window.get_or_init(|| {
-            let controller = match run.job.workers {
-                Some(workers) => Controller::fixed(workers.get()),
-                None if route.source.is_remote() => Controller::new(REMOTE_START, 4, WIDEST),
-                None => Controller::new(LOCAL_START, 1, WIDEST),
-            };
+    /// The window for pieces that are read and written.
+    pub(super) fn streams(&self, run: &Run<'_>, route: &Route) -> &Window {
+        self.streams.get_or_init(|| {
+            let controller = fixed(run.job).unwrap_or_else(|| match route.source.is_remote() {
+                true => Controller::new(REMOTE_START, 4, MOST_STREAMS),
+                false => Controller::new(LOCAL_START, 1, MOST_STREAMS),
+            });
             let governor = Governor::new(controller, run.cores(), 0);
-            Window(Mutex::new(WindowState { governor, in_use: 0, bytes: 0 }))
+            Window::new(governor, run.job.window.is_some(), PIECE / BYTES_PER_UNIT)
         })
+    }
+
+    /// The window for copies that a server makes.
+    pub(super) fn requests(&self, run: &Run<'_>) -> &Window {
+        self.requests.get_or_init(|| {
+            let controller = fixed(run.job).unwrap_or_else(|| match self.bandwidth {
+                // Bytes are paid for afterwards, so a wide window would begin with a burst.
+                Some(_) => Controller::new(1, 1, MOST_REQUESTS),
+                None => Controller::new(REQUESTS_START, FEWEST_REQUESTS, MOST_REQUESTS),
+            });
+            Window::new(Governor::new(controller, run.cores(), 0), true, 1)
+        })
+    }
+
+    /// A place for a file's only request. The number of workers already adapts to those, so they
+    /// count only against a window that the user has fixed.
+    pub(super) fn lone_request(&self, run: &Run<'_>) -> Option<Place<'_>> {
+        run.job.window.map(|_| self.requests(run).enter())
+    }
+
+    /// Whether a thread can tell that its call wrote to the page cache.
+    pub(super) fn sees_writes(&self) -> bool {
+        *self.sees_writes.get_or_init(sys::accounts_for_writes)
     }
 
     /// How much of `len` one call may move, so that a limited rate is also a smooth one.
@@ -59,62 +99,5 @@ impl Flow {
         let wait = paid_at.saturating_duration_since(now);
         drop(paid_at);
         run.pause(wait);
-    }
-}
-
-/// The number of threads that copy ranges of large files.
-pub(super) struct Window(Mutex<WindowState>);
-
-struct WindowState {
-    governor: Governor,
-    in_use: usize,
-    bytes: u64,
-}
-
-/// One thread's place in a [`Window`].
-pub(super) struct Place<'a>(&'a Window);
-
-impl Window {
-    /// A place for the thread that owns a file, which never waits for one.
-    pub fn enter(&self) -> Place<'_> {
-        lock(&self.0).in_use += 1;
-        Place(self)
-    }
-
-    /// A place for a helper, if there is room.
-    pub fn try_enter(&self) -> Option<Place<'_>> {
-        let mut state = lock(&self.0);
-        if state.in_use >= state.governor.limit() {
-            state.governor.note_limited();
-            return None;
-        }
-        state.in_use += 1;
-        Some(Place(self))
-    }
-
-    pub fn in_use(&self) -> usize {
-        lock(&self.0).in_use
-    }
-
-    /// Counts bytes that have been copied, and says whether the window has room for all in it.
-    pub fn count(&self, bytes: u64) -> bool {
-        let mut state = lock(&self.0);
-        state.bytes += bytes;
-        let work = state.bytes / BYTES_PER_UNIT;
-        state.governor.update(work);
-        state.in_use <= state.governor.limit()
-    }
-}
-
-impl Place<'_> {
-    /// Counts a helper's bytes, and says whether it may go on.
-    pub fn may_stay(&self, bytes: u64) -> bool {
-        self.0.count(bytes)
-    }
-}
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        lock(&self.0.0).in_use -= 1;
     }
 }

@@ -23,8 +23,11 @@ impl Transfer<'_> {
     pub(super) fn next_data(&self, range: Range<u64>, has_map: &mut bool) -> Result<Range<u64>> {
         self.checkpoint()?;
         let source = self.ends.source;
-        let found = sys::next_data(source, range.start)
-            .and_then(|start| Ok(start..sys::next_hole(source, start)?));
+        let found = match self.ends.route.hides_holes {
+            true => Err(Errno::OPNOTSUPP),
+            false => sys::next_data(source, range.start)
+                .and_then(|start| Ok(start..sys::next_hole(source, start)?)),
+        };
         match found {
             Ok(data) if data.start >= range.end => Ok(range.end..range.end),
             Ok(data) if data.start >= range.start && data.end > data.start => {

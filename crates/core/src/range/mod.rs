@@ -8,9 +8,11 @@
 
 mod flow;
 mod holes;
+mod objects;
 mod offload;
 mod share;
 mod stream;
+mod window;
 
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
@@ -100,6 +102,8 @@ pub(crate) struct Transfer<'a> {
     options: DataOptions,
     /// Added to a source offset, wrapping, to give the destination's.
     shift: u64,
+    /// Whether nobody else is writing other ranges of the destination.
+    is_only_writer: bool,
     /// Whether blocks of zeros become holes.
     find_zeros: AtomicBool,
     offload_refused: AtomicBool,
@@ -117,6 +121,7 @@ impl<'a> Transfer<'a> {
             ends,
             options,
             shift: 0,
+            is_only_writer: true,
             find_zeros: matches!(options.sparse, Sparse::Always | Sparse::Scan).into(),
             offload_refused: streams_all.into(),
             written_to: AtomicU64::new(0),
@@ -157,6 +162,7 @@ impl<'a> Transfer<'a> {
     /// Copies part of a file to `to` in another, and makes the destination reach the part's end.
     pub fn part(mut self, range: Range<u64>, to: u64, buffer: &mut Vec<u8>) -> Result<Bytes> {
         self.shift = to.wrapping_sub(range.start);
+        self.is_only_writer = false;
         self.written_to = range.start.into();
         self.run.tally.bytes_found.add(range.end - range.start);
         let shareable = self.shareable(&range);
@@ -188,7 +194,10 @@ impl<'a> Transfer<'a> {
                 false => at..range.end,
             };
             self.count(Step::Skip, data.start - at);
-            let offloaded_to = self.offload(data.clone())?;
+            let offloaded_to = match self.ends.route.destination {
+                Filesystem::Ceph => self.offload_objects(data.clone(), buffer)?,
+                _ => self.offload(data.clone())?,
+            };
             at = self.stream_wide(offloaded_to..data.end, buffer)?;
             if at < data.end {
                 break;

@@ -1,14 +1,13 @@
 //! The last step: reading and writing, by several threads where that hides waiting.
 
 use std::ops::Range;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::holes::runs;
 use super::{Fault, Result, Transfer, fault};
 use crate::error::Operation;
 use crate::report::Step;
-use crate::run::{DEVICE_FULL, lock};
+use crate::run::DEVICE_FULL;
 use crate::sys::{self, Errno};
 
 /// Small enough to stay in the processor's cache, and for hundreds of workers to have one each.
@@ -16,7 +15,7 @@ const BUFFER: u64 = 256 << 10;
 /// Network filesystems reward requests of this size when a file is large.
 const LARGE_BUFFER: u64 = 1 << 20;
 /// What a thread takes at a time. Smaller evens out the end; larger keeps read-ahead going.
-const PIECE: u64 = 2 << 20;
+pub(super) const PIECE: u64 = 2 << 20;
 /// Below this, starting threads costs more than it saves.
 const WIDE_FROM: u64 = 4 * PIECE;
 /// How far ahead a single stream asks a server for data.
@@ -37,14 +36,11 @@ impl Transfer<'_> {
             return self.stream(range, buffer);
         }
         sys::advise_sequential(self.ends.source);
-        if !self.ends.route.destination.takes_scattered_writes() {
+        if !self.ends.route.takes_scattered_writes {
             return self.stream_reading_ahead(range, buffer);
         }
-        let last_piece = (range.end - 1) / PIECE * PIECE;
-        match self.stream_pieces(range.start..last_piece, buffer)? {
-            reached if reached < last_piece => Ok(reached),
-            _ => self.stream(last_piece..range.end, buffer),
-        }
+        let copy = |piece, buffer: &mut Vec<u8>| self.stream(piece, buffer);
+        self.flow.streams(self.run, self.ends.route).spread(range, PIECE, buffer, copy)
     }
 
     /// Writes in order, while the page cache fetches what comes next.
@@ -63,52 +59,6 @@ impl Transfer<'_> {
             }
         }
         Ok(at)
-    }
-
-    fn stream_pieces(&self, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<u64> {
-        let next = AtomicU64::new(range.start / PIECE * PIECE);
-        let end = AtomicU64::new(range.end);
-        let failure: Mutex<Option<Fault>> = Mutex::new(None);
-        let copy_a_piece = |buffer: &mut Vec<u8>| {
-            let start = next.fetch_add(PIECE, Relaxed);
-            if start >= end.load(Relaxed) {
-                return false;
-            }
-            let reached = self.stream(start.max(range.start)..start + PIECE, buffer);
-            let reached = reached.unwrap_or_else(|fault| {
-                lock(&failure).get_or_insert(fault);
-                0
-            });
-            if reached < start + PIECE {
-                end.fetch_min(reached, Relaxed);
-            }
-            true
-        };
-        let window = self.flow.window(self.run, self.ends.route);
-        std::thread::scope(|scope| {
-            let _own_place = window.enter();
-            let mut helpers = 0;
-            loop {
-                let unclaimed = end.load(Relaxed).saturating_sub(next.load(Relaxed)) / PIECE;
-                for _ in 1..unclaimed.saturating_sub(helpers) {
-                    let Some(place) = window.try_enter() else { break };
-                    let help = move || {
-                        let mut buffer = Vec::new();
-                        while copy_a_piece(&mut buffer) && place.may_stay(PIECE) {}
-                    };
-                    if sys::spawn(scope, help).is_err() {
-                        break;
-                    }
-                    helpers += 1;
-                }
-                if !copy_a_piece(buffer) {
-                    break;
-                }
-                window.count(PIECE);
-                helpers = helpers.min(window.in_use() as u64);
-            }
-        });
-        lock(&failure).take().map_or(Ok(end.load(Relaxed)), Err)
     }
 
     /// Streams a range on this thread. Returns where it ended: early, if the file does.

@@ -12,6 +12,7 @@ mod handle;
 mod mounts;
 mod names;
 mod process;
+mod procfs;
 mod scoutfs;
 mod stat;
 
@@ -24,6 +25,7 @@ pub use handle::*;
 pub use mounts::*;
 pub use names::*;
 pub use process::*;
+pub use procfs::*;
 pub use rustix::fs::{CWD, OFlags, RenameFlags};
 pub use rustix::io::Errno;
 pub use scoutfs::*;

@@ -3,9 +3,16 @@
 //! Knowledge lasts for one operation. A refusal that describes the filesystems is remembered for
 //! that pair of them; one that may describe a single file is not.
 
+pub(crate) mod ceph;
+mod mount;
+mod route;
+
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
+
+pub(crate) use mount::Mount;
+pub(crate) use route::{Route, Side};
 
 use crate::run::lock;
 use crate::sys;
@@ -70,32 +77,8 @@ impl Filesystem {
 
     /// Whether a file may be written out of order. Object stores behind FUSE refuse that, and
     /// FAT and SMB fill the gaps with zeros first.
-    pub fn takes_scattered_writes(self) -> bool {
+    fn takes_scattered_writes(self) -> bool {
         !matches!(self, Self::Fuse | Self::Smb | Self::Unknown)
-    }
-}
-
-/// The way from one filesystem to another, or within one.
-pub(crate) struct Route {
-    devices: (u64, u64),
-    pub source: Filesystem,
-    pub destination: Filesystem,
-    pub share_refused: AtomicBool,
-    pub offload_refused: AtomicBool,
-}
-
-impl Route {
-    fn new(devices: (u64, u64), source: Filesystem, destination: Filesystem) -> Self {
-        // Before Linux 5.3 `copy_file_range` had bugs that lose data. CephFS corrupts ranges that
-        // do not start on an object boundary.
-        let unsafe_offload = sys::kernel_version() < (5, 3) || destination == Filesystem::Ceph;
-        Self {
-            devices,
-            source,
-            destination,
-            share_refused: matches!(destination, Filesystem::Ext | Filesystem::Tmpfs).into(),
-            offload_refused: unsafe_offload.into(),
-        }
     }
 }
 
@@ -137,10 +120,12 @@ impl Mounts {
         let devices = (source.1, destination.1);
         last.take_if(|route| route.devices != devices);
         last.get_or_insert_with(|| {
-            let (source, destination) = (self.filesystem(source), self.filesystem(destination));
+            let filesystems = (self.filesystem(source), self.filesystem(destination));
             let mut routes = lock(&self.routes);
             routes.iter().find(|route| route.devices == devices).cloned().unwrap_or_else(|| {
-                let route = Arc::new(Route::new(devices, source, destination));
+                let from = Side::new(source.0, filesystems.0);
+                let to = Side::new(destination.0, filesystems.1);
+                let route = Arc::new(Route::new(devices, &from, &to));
                 routes.push(Arc::clone(&route));
                 route
             })
