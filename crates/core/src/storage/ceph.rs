@@ -78,6 +78,11 @@ impl Layout {
     }
 }
 
+/// The size of a file's objects, if it is on CephFS.
+pub(crate) fn object_size(file: BorrowedFd<'_>) -> Option<u64> {
+    Layout::of(file).ok().map(|layout| layout.object_size)
+}
+
 /// The size of the objects that can be copied between two files. With `adopt`, an empty
 /// destination takes the source's layout if only that is in the way.
 pub(crate) fn common_object_size(

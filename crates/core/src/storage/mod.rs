@@ -4,15 +4,13 @@
 //! that pair of them; one that may describe a single file is not.
 
 pub(crate) mod ceph;
-mod mount;
 mod route;
 
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-pub(crate) use mount::Mount;
-pub(crate) use route::{Route, Side};
+pub(crate) use route::{NoOffload, Route, Side};
 
 use crate::run::lock;
 use crate::sys;
@@ -77,7 +75,7 @@ impl Filesystem {
 
     /// Whether a file may be written out of order. Object stores behind FUSE refuse that, and
     /// FAT and SMB fill the gaps with zeros first.
-    fn takes_scattered_writes(self) -> bool {
+    pub fn takes_scattered_writes(self) -> bool {
         !matches!(self, Self::Fuse | Self::Smb | Self::Unknown)
     }
 }

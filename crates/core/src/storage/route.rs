@@ -3,8 +3,8 @@
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicBool;
 
-use super::{Filesystem, Mount, ceph};
-use crate::sys;
+use super::{Filesystem, ceph};
+use crate::sys::{self, Mount};
 
 /// Why `copy_file_range` is not tried on a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,11 +37,20 @@ pub(crate) struct Side<'a> {
     mount: Option<Mount>,
 }
 
+fn is_ceph_fuse(mount: &Mount) -> bool {
+    mount.kind == "fuse.ceph-fuse"
+}
+
+/// Those versions have no CLONE, COPY or SEEK.
+fn is_nfs_before_4_2(mount: &Mount) -> bool {
+    mount.kind.starts_with("nfs") && mount.option("vers").is_some_and(|version| version < "4.2")
+}
+
 impl<'a> Side<'a> {
     pub fn new(fd: BorrowedFd<'a>, filesystem: Filesystem) -> Self {
         let options_matter =
             matches!(filesystem, Filesystem::Ceph | Filesystem::Nfs | Filesystem::Fuse);
-        Self { fd, filesystem, mount: options_matter.then(|| Mount::of(fd)).flatten() }
+        Self { fd, filesystem, mount: options_matter.then(|| sys::mount_of(fd)).flatten() }
     }
 
     fn is(&self, test: impl FnOnce(&Mount) -> bool) -> bool {
@@ -54,9 +63,9 @@ impl<'a> Side<'a> {
         let either = |test: fn(&Mount) -> bool| self.is(test) || to.is(test);
         if sys::kernel_version() < if to_ceph { (5, 6) } else { (5, 3) } {
             Some(NoOffload::OldKernel)
-        } else if either(Mount::is_ceph_fuse) {
+        } else if either(is_ceph_fuse) {
             Some(NoOffload::CephFuse)
-        } else if either(Mount::is_nfs_before_4_2) {
+        } else if either(is_nfs_before_4_2) {
             Some(NoOffload::OldNfs)
         } else if !to_ceph {
             None
@@ -77,9 +86,8 @@ impl Route {
             devices,
             source: from.filesystem,
             destination: to.filesystem,
-            takes_scattered_writes: to.filesystem.takes_scattered_writes()
-                || to.is(Mount::is_ceph_fuse),
-            hides_holes: from.is(Mount::is_nfs_before_4_2),
+            takes_scattered_writes: to.filesystem.takes_scattered_writes() || to.is(is_ceph_fuse),
+            hides_holes: from.is(is_nfs_before_4_2),
             share_refused: cannot_share.into(),
             offload_refused: from.no_offload_to(to).is_some().into(),
         }

@@ -12,9 +12,9 @@ mod handle;
 mod mounts;
 mod names;
 mod process;
-mod procfs;
 mod scoutfs;
 mod stat;
+mod usage;
 
 use std::ffi::CStr;
 
@@ -25,11 +25,11 @@ pub use handle::*;
 pub use mounts::*;
 pub use names::*;
 pub use process::*;
-pub use procfs::*;
 pub use rustix::fs::{CWD, OFlags, RenameFlags};
 pub use rustix::io::Errno;
 pub use scoutfs::*;
 pub use stat::*;
+pub use usage::*;
 
 /// The outcome of a system call.
 pub type Result<T> = std::result::Result<T, Errno>;

@@ -1,8 +1,12 @@
 //! Why a step does not work between two places, and what would make it work.
 
+use std::os::fd::BorrowedFd;
+
 use super::Finding;
 use super::site::Site;
-use crate::storage::Filesystem;
+use crate::report::Bytes;
+use crate::storage::ceph::{self, Obstacle};
+use crate::storage::{Filesystem, NoOffload, Side};
 use crate::sys::{self, Errno};
 
 #[derive(Clone, Copy)]
@@ -78,27 +82,64 @@ impl Sides<'_> {
 
     /// What rules offload out without a trial.
     pub fn offload_is_impossible(&self) -> Option<Finding> {
-        if sys::kernel_version() < (5, 3) {
-            let cause = "copy_file_range can lose data before Linux 5.3";
-            return Some(Finding::no(cause).cured_by("use a newer kernel"));
-        }
         if self.from.filesystem != self.to.filesystem && !self.is_one_filesystem() {
             return Some(self.different_filesystems());
         }
-        if self.to.filesystem == Filesystem::Ceph && self.to.option("copyfrom").is_none() {
-            let cause = "CephFS is mounted without copyfrom";
-            return Some(Finding::no(cause).cured_by("mount with -o copyfrom"));
-        }
-        old_nfs(self.to, "COPY")
+        let [from, to] = [self.from, self.to].map(|site| Side::new(site.dir.fd(), site.filesystem));
+        Some(match from.no_offload_to(&to)? {
+            NoOffload::OldKernel => {
+                Finding::no("copy_file_range can lose data before Linux 5.3, or 5.6 on CephFS")
+                    .cured_by("use a newer kernel")
+            }
+            NoOffload::DifferentStorage => self.different_filesystems(),
+            NoOffload::NoCopyfrom => {
+                Finding::no("CephFS is mounted without copyfrom").cured_by("mount with -o copyfrom")
+            }
+            NoOffload::CephFuse => Finding::no("ceph-fuse cannot have the storage nodes copy")
+                .cured_by("mount with the kernel's client and -o copyfrom"),
+            NoOffload::OldNfs => old_nfs(self.to, "COPY").or_else(|| old_nfs(self.from, "COPY"))?,
+        })
     }
 
     /// A network client that cannot ask its server copies through this host, and says nothing.
-    pub fn offload_accepted(&self) -> Finding {
-        let through_client = match self.to.filesystem {
-            Filesystem::Nfs | Filesystem::Ceph => self.offload_is_impossible(),
-            _ => None,
-        };
-        through_client.unwrap_or_else(Finding::yes)
+    pub fn offload_accepted(&self, bytes: Bytes) -> Finding {
+        match self.to.filesystem {
+            _ if bytes.on_server > 0 => {
+                Finding { cause: Some("the server copies".into()), ..Finding::yes() }
+            }
+            Filesystem::Nfs | Filesystem::Ceph if sys::accounts_for_writes() => {
+                Finding::no("the kernel accepts the call, but reads and writes through this host")
+            }
+            Filesystem::Nfs | Filesystem::Ceph => {
+                Finding::unknown("the call works, but this kernel does not show who copied")
+            }
+            _ => Finding::yes(),
+        }
+    }
+
+    /// Explains why no object of a file on CephFS was copied.
+    pub fn objects_refused(&self, sample: BorrowedFd<'_>, copy: BorrowedFd<'_>) -> Finding {
+        let is_short = |size| sys::stat(sample).is_ok_and(|sample| sample.size < size);
+        if let Some(impossible) = self.offload_is_impossible() {
+            return impossible;
+        }
+        match ceph::common_object_size(sample, copy, |_| false) {
+            Err(Obstacle::UnknownLayout) => Finding::no("the files' layout cannot be read"),
+            Err(Obstacle::Striped) => Finding::no("the layout has a stripe_count above 1")
+                .cured_by("use stripe_count=1 on both sides; see getfattr -n ceph.dir.layout"),
+            Err(Obstacle::SmallObjects) => {
+                Finding::no("objects under 1 MiB are quicker to read and write")
+            }
+            _ if ceph::object_size(sample).is_some_and(is_short) => {
+                Finding::unknown("the sample is smaller than one object")
+                    .cured_by("name a larger file in the source")
+            }
+            Err(Obstacle::LayoutsDiffer) => {
+                Finding::no("the layouts differ, and this client may not set one")
+                    .cured_by("give the client the p right, or both folders one ceph.dir.layout")
+            }
+            Ok(_) => Finding::no("the storage nodes refused to copy an object"),
+        }
     }
 
     /// Explains a copy that was streamed, from what `copy_file_range` says when it is asked.
@@ -114,6 +155,10 @@ impl Sides<'_> {
     }
 
     pub fn holes_hidden(&self) -> Finding {
+        if self.from.filesystem == Filesystem::Ceph {
+            return Finding::no("CephFS hides holes; only offload keeps those of whole objects")
+                .cured_by("copy with --sparse=always, which reads zeros and writes holes");
+        }
         old_nfs(self.from, "SEEK, so holes are read as zeros").unwrap_or_else(|| {
             Finding::no(format!("{} does not show where a file's holes are", self.from.kind()))
                 .cured_by("copy with --sparse=always, which reads zeros and writes holes")

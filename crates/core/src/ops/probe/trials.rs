@@ -11,11 +11,13 @@ use super::{Answer, Finding};
 use crate::file::Engine;
 use crate::range::{DataOptions, Ends, Transfer};
 use crate::report::Bytes;
-use crate::storage::Filesystem;
+use crate::storage::{Filesystem, ceph};
 use crate::sys::{self, Errno};
 
-/// The data that is tried: enough for CephFS, which offloads only whole objects of 4 MiB.
+/// The data that is tried, unless CephFS needs more.
 const SAMPLE: u64 = 4 << 20;
+/// An OSD takes no larger object unless it is told to.
+const LARGEST_SAMPLE: u64 = 128 << 20;
 /// A hole that is larger than any filesystem's unit of allocation.
 const HOLE: u64 = 16 << 20;
 
@@ -37,15 +39,22 @@ fn write_all_at(fd: BorrowedFd<'_>, mut data: &[u8], mut at: u64) -> sys::Result
     Ok(())
 }
 
-/// A scratch file with `len` bytes at `offset`, of data that does not compress.
-fn scratch_with_data(site: &Site, offset: u64, len: u64) -> sys::Result<Specimen<'_>> {
+/// A scratch file with `len` bytes, or a sample's, at `offset`, of data that does not compress.
+fn scratch_with_data(site: &Site, offset: u64, len: Option<u64>) -> sys::Result<Specimen<'_>> {
     let next = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
     let data = std::iter::successors(Some(1), next).map(|state| (state >> 56) as u8);
     let file = site.scratch()?;
+    let len = len.unwrap_or_else(|| sample_len(site, file.fd()));
     write_all_at(file.fd(), &data.take(len as usize).collect::<Vec<_>>(), offset)?;
     // Some filesystems share and count only blocks that have been written out.
     sys::sync(file.fd())?;
     Ok(file)
+}
+
+/// CephFS offloads only whole objects.
+fn sample_len(site: &Site, file: BorrowedFd<'_>) -> u64 {
+    let object = (site.filesystem == Filesystem::Ceph).then(|| ceph::object_size(file)).flatten();
+    object.unwrap_or(0).clamp(SAMPLE, LARGEST_SAMPLE)
 }
 
 fn cannot_write(errno: Errno) -> Finding {
@@ -57,7 +66,7 @@ impl<'a> Trials<'a> {
     pub fn new(engine: &'a Engine<'a>, from: &'a Site, to: &'a Site, read_only: bool) -> Self {
         let written = match read_only || from.is_file() {
             true => None,
-            false => scratch_with_data(from, 0, SAMPLE).ok(),
+            false => scratch_with_data(from, 0, None).ok(),
         };
         let may_write_source = written.is_some();
         let sample = written.or_else(|| from.existing_file(engine, SAMPLE));
@@ -69,7 +78,10 @@ impl<'a> Trials<'a> {
         let copy = self.sides.to.scratch().map_err(cannot_write)?;
         let sample = self.sample.as_ref().and_then(|sample| {
             let size = sys::stat(sample.fd()).ok()?.size;
-            Some((sample.fd(), NonZeroU64::new(size.min(SAMPLE))?))
+            Some((
+                sample.fd(),
+                NonZeroU64::new(size.min(sample_len(self.sides.from, sample.fd())))?,
+            ))
         });
         let (sample, len) = sample.ok_or_else(|| {
             Finding::unknown("nothing was written in the source, and no data was found to read")
@@ -94,8 +106,11 @@ impl<'a> Trials<'a> {
             Err(untried) => return self.sides.offload_is_impossible().unwrap_or(untried),
         };
         match self.copy_without_sharing(sample, len.get(), copy.fd()) {
-            Ok(bytes) if bytes.offloaded > 0 => self.sides.offload_accepted(),
+            Ok(bytes) if bytes.offloaded > 0 => self.sides.offload_accepted(bytes),
             Ok(bytes) if bytes.streamed == 0 => Finding::unknown("the sample is one hole"),
+            Ok(_) if self.sides.to.filesystem == Filesystem::Ceph => {
+                self.sides.objects_refused(sample, copy.fd())
+            }
             Ok(_) => {
                 let asked = sys::offload((sample, 0), (copy.fd(), 0), len.get() as usize);
                 self.sides.offload_refused(asked)
@@ -133,7 +148,7 @@ impl<'a> Trials<'a> {
 
     fn destination_keeps_holes(&self) -> Finding {
         let to = self.sides.to;
-        match scratch_with_data(to, HOLE, 1).and_then(|file| sys::stat(file.fd())) {
+        match scratch_with_data(to, HOLE, Some(1)).and_then(|file| sys::stat(file.fd())) {
             Ok(metadata) if metadata.allocated < HOLE => Finding::yes(),
             // CephFS has holes, and reports a file's size as its allocation.
             Ok(_) if to.filesystem == Filesystem::Ceph => Finding::yes(),
@@ -144,7 +159,8 @@ impl<'a> Trials<'a> {
 
     fn source_shows_holes(&self) -> Finding {
         let from = self.sides.from;
-        let file = self.may_write_source.then(|| scratch_with_data(from, HOLE, 1).ok()).flatten();
+        let file =
+            self.may_write_source.then(|| scratch_with_data(from, HOLE, Some(1)).ok()).flatten();
         let Some(file) = file else {
             let has_hole = |sample: &Specimen<'_>| {
                 let size = sys::stat(sample.fd()).map_or(0, |metadata| metadata.size);
