@@ -72,7 +72,8 @@ impl Controller {
         }
     }
 
-    fn resting(self, samples: u32) -> Self {
+    /// Runs no trial for this many samples.
+    pub fn resting(self, samples: u32) -> Self {
         Self { phase: Phase::Resting { samples }, ..self }
     }
 

@@ -115,6 +115,16 @@ pub enum Event<'a> {
         kind: Kind,
         /// The name that the former destination now has.
         backup: Option<Entry<'a>>,
+        /// Whether it becomes a hard link to the copy of an earlier name.
+        linked: bool,
+    },
+    /// A backup has its name again, because the entry that was to replace it failed.
+    #[non_exhaustive]
+    Restored {
+        /// The name that it had as a backup.
+        backup: Entry<'a>,
+        /// Its own name.
+        destination: Entry<'a>,
     },
     /// A file's data has arrived.
     #[non_exhaustive]

@@ -121,6 +121,27 @@ impl Counter {
     }
 }
 
+/// A [`Counter`] that every worker raises for every entry. Each has a cache line of its own, or
+/// passing one line between processors would cost as much as a system call.
+#[derive(Default)]
+pub(crate) struct SpreadCounter([CacheLine; 16]);
+
+#[derive(Default)]
+#[repr(align(64))]
+struct CacheLine(Counter);
+
+impl SpreadCounter {
+    pub fn add(&self, count: u64) {
+        // Threads differ in where their stacks are. Any choice of line gives the right sum.
+        let thread = (&raw const count).addr() / crate::sys::STACK;
+        self.0[thread % self.0.len()].0.add(count);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.iter().map(|line| line.0.get()).sum()
+    }
+}
+
 /// The ways in which a byte reaches its destination, cheapest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -150,12 +171,12 @@ impl ByteCounter {
 /// The running counts of a job.
 #[derive(Default)]
 pub(crate) struct Tally {
-    pub files: Counter,
-    pub directories: Counter,
+    pub files: SpreadCounter,
+    pub directories: SpreadCounter,
     pub bytes: ByteCounter,
-    pub bytes_found: Counter,
+    pub bytes_found: SpreadCounter,
     pub entries_found: Counter,
-    pub entries_visited: Counter,
+    pub entries_visited: SpreadCounter,
     /// Operands, directories and continued listings, any of which may lead to more entries.
     pub leads_found: Counter,
     pub leads_followed: Counter,

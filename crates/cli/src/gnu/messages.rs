@@ -83,7 +83,9 @@ fn failed_call(error: &Error, errno: i32, path: &str, to: &str) -> String {
         Operation::Share => format!("failed to clone {to} from {path}"),
         Operation::Resize => format!("failed to extend {path}"),
         Operation::Close => format!("failed to close {path}"),
-        Operation::MakeSymlink => format!("cannot create symbolic link {to} to {path}"),
+        Operation::MakeSymlink if error.destination().is_some() => {
+            format!("cannot create symbolic link {to} to {path}")
+        }
         Operation::MakeLink => format!("cannot create hard link {to} to {path}"),
         Operation::Backup => format!("cannot backup {path}"),
         Operation::Remove if error.destination().is_some() => {

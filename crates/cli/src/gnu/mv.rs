@@ -88,7 +88,9 @@ impl Flags {
             Key::Replace(replace) => self.replace = Some(replace),
             Key::NoCopy => self.no_copy = true,
             Key::NoTargetDirectory => self.targets.never_directory = true,
-            Key::StripSlashes => self.targets.strip_slashes = true,
+            Key::StripSlashes => {
+                (self.targets.strip_slashes, self.targets.strip_destination) = (true, true)
+            }
             Key::Suffix => self.backup.set_suffix(value),
             Key::TargetDirectory => self.targets.set_directory(value)?,
             Key::Update => self.update = Update::parse(value)?,
@@ -188,7 +190,7 @@ impl Move<'_> {
             Event::Copying { destination, kind: Kind::Directory, .. } => {
                 format!("created directory {}", quoted(destination.path()))
             }
-            Event::Copying { source, destination, backup, .. } => {
+            Event::Copying { source, destination, backup, linked: false, .. } => {
                 format!("copied {}", messages::arrow(source, destination, backup.as_ref()))
             }
             Event::Copied { bytes, .. } if self.flags.debug => {

@@ -147,6 +147,9 @@ impl<'a> Overwrite<'a> {
             return Err(self.error(conflict, Cause::SameFile));
         }
         let is_dir = conflict.source_metadata.is_dir();
+        if is_dir && !plan.moves && seen.identity == conflict.source_metadata.identity {
+            return Ok(Resolution::Skip);
+        }
         if update == Update::Older && !is_dir && !self.is_newer(&conflict.source_metadata, &seen) {
             return Ok(self.skip(destination, Resolution::UpToDate));
         }

@@ -1,8 +1,11 @@
 //! `offcopy rm`.
 
-use std::ffi::OsString;
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use offcopy_core::unstable::sys;
 use offcopy_core::{Cause, Entry, Error, Event, Kind, Operation, Policy, RemoveOptions, Verdict};
@@ -123,7 +126,8 @@ fn remove(invocation: &Invocation) -> Result<u8, Exit> {
     let mut flags = Flags::default();
     let parsed = SYNTAX.parse(invocation, |given| flags.take(given));
     let parsed = parsed.map_err(|exit| suggest_dot_slash(invocation, exit))?;
-    let count = parsed.operands.len();
+    let operands: Vec<_> = parsed.operands.iter().map(|name| with_one_slash(name)).collect();
+    let count = operands.len();
     if count == 0 && !flags.missing_ok {
         return Err(Exit::Misuse("missing operand".into()));
     }
@@ -133,12 +137,17 @@ fn remove(invocation: &Invocation) -> Result<u8, Exit> {
     let agreed = flags.ask != Ask::Once
         || (!flags.recursive && count <= 3)
         || console.ask(&format!("remove {count} argument{plural}{how}? "));
-    let operands = parsed.operands.iter().filter(|_| agreed);
 
     let checks_protection = flags.ask != Ask::Never
         && !sys::is_root()
         && (flags.ask == Ask::Always || flags.presume_terminal || std::io::stdin().is_terminal());
-    let removal = Removal { console, flags: &flags, checks_protection, operands: &parsed.operands };
+    let removal = Removal {
+        console,
+        flags: &flags,
+        checks_protection,
+        operands: &operands,
+        asked: Mutex::default(),
+    };
     let listener = |event: &Event<'_>| removal.show(event);
     let options = RemoveOptions::new()
         .recursive(flags.recursive)
@@ -148,7 +157,17 @@ fn remove(invocation: &Invocation) -> Result<u8, Exit> {
         .refuse_mount_points(flags.refuse_mount_points)
         .allow_root(flags.allow_root);
     let job = console.job().ordered(flags.ask == Ask::Always).policy(&removal).on_event(&listener);
-    Ok(console.finish(&job.remove_all(operands, &options), Extra::default()))
+    Ok(console
+        .finish(&job.remove_all(operands.iter().filter(|_| agreed), &options), Extra::default()))
+}
+
+/// Shortens the slashes at the end of a name to one. `//` is a name of its own in POSIX.
+fn with_one_slash(name: &OsStr) -> &OsStr {
+    let mut name = name.as_bytes();
+    while name.len() > 2 && name.ends_with(b"//") {
+        name = &name[..name.len() - 1];
+    }
+    OsStr::from_bytes(name)
 }
 
 /// Someone whose flag is not understood may have meant a file of that name.
@@ -172,10 +191,16 @@ struct Removal<'a> {
     console: &'a Console,
     flags: &'a Flags,
     checks_protection: bool,
-    operands: &'a [OsString],
+    operands: &'a [&'a OsStr],
+    /// Empty directories whose question has been put.
+    asked: Mutex<HashSet<PathBuf>>,
 }
 
 impl Removal<'_> {
+    fn asked(&self) -> MutexGuard<'_, HashSet<PathBuf>> {
+        self.asked.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn show(&self, event: &Event<'_>) {
         match event {
             Event::Removed { entry, kind, .. } if self.flags.verbose => {
@@ -183,7 +208,7 @@ impl Removal<'_> {
             }
             Event::Failed(error) => {
                 Tool::Remove.complain(self.console, error);
-                let is_operand = || self.operands.iter().any(|operand| operand == error.path());
+                let is_operand = || self.operands.iter().any(|operand| *operand == error.path());
                 if *error.cause() == Cause::OtherFilesystem && is_operand() {
                     self.console.complain("and --preserve-root=all is in effect");
                 }
@@ -206,8 +231,14 @@ impl Removal<'_> {
         let protected = if protected { "write-protected " } else { "" };
         let empty = (kind == Kind::Directory).then(|| entry.is_empty_directory());
         let what = match (kind, empty) {
-            // An empty directory gets only the question about its removal.
-            (_, Some(Ok(true))) if descend => return Ok(None),
+            // An empty directory gets only the question about its removal, and gets it first.
+            (_, Some(Ok(true))) if descend => {
+                self.asked().insert(entry.path());
+                "directory"
+            }
+            (_, Some(Ok(false))) if !self.flags.recursive => {
+                return Err(std::io::Error::from_raw_os_error(libc::EISDIR));
+            }
             _ if descend => return Ok(Some(format!("descend into {protected}directory"))),
             (_, Some(Err(error))) if error.raw_os_error() == Some(libc::EACCES) => {
                 let attempt = Some("attempt removal of inaccessible directory".into());
@@ -243,6 +274,9 @@ impl Policy for Removal<'_> {
     }
 
     fn confirm_removal(&self, entry: &Entry<'_>, kind: Kind) -> Verdict {
-        self.verdict(entry, kind, false)
+        let was_asked = kind == Kind::Directory
+            && (self.checks_protection || self.flags.ask == Ask::Always)
+            && self.asked().remove(&entry.path());
+        if was_asked { Verdict::Proceed } else { self.verdict(entry, kind, false) }
     }
 }

@@ -16,6 +16,8 @@ pub struct Targets {
     /// `-T`
     pub never_directory: bool,
     pub strip_slashes: bool,
+    /// Whether that applies to the destination too, as it does in `mv`.
+    pub strip_destination: bool,
     /// `--parents`
     pub whole_paths: bool,
 }
@@ -64,7 +66,10 @@ impl Targets {
                 let message = "with --parents, the destination must be a directory";
                 return Err(Exit::Misuse(message.into()));
             }
-            return Ok((vec![(strip(&operands[0]), operands[1].clone().into())], None));
+            let (source, destination) = (strip(&operands[0]), &operands[1]);
+            let destination =
+                if self.strip_destination { strip(destination) } else { destination.into() };
+            return Ok((vec![(source, destination)], None));
         };
         let pair = |source: &OsString| {
             let name = match (self.whole_paths, last_component(source.as_bytes())) {

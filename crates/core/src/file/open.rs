@@ -84,6 +84,19 @@ impl<'a> Output<'a> {
         Self::created(entry, engine.dirs.with_room(create), device)
     }
 
+    /// Creates a file whose name has just been found free and that nobody else can take. With
+    /// `O_EXCL`, FUSE would look the name up again while it holds the directory's lock.
+    pub fn create_known_free(
+        engine: &Engine<'_>,
+        entry: Entry<'a>,
+        mode: u32,
+        device: Option<u64>,
+    ) -> Result<Self> {
+        let flags = OFlags::WRONLY | OFlags::NOFOLLOW;
+        let create = || sys::create(entry.at().0, entry.name, flags, mode);
+        Self::created(entry, engine.dirs.with_room(create), device)
+    }
+
     /// Creates the file that a dangling link points at.
     pub fn create_through_link(engine: &Engine<'_>, entry: Entry<'a>, mode: u32) -> Result<Self> {
         let create = || sys::create(entry.at().0, entry.name, OFlags::WRONLY, mode);

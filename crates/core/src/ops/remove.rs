@@ -167,7 +167,17 @@ impl<'a> Remover<'a> {
     }
 
     fn remove_operand(&self, entry: Entry<'_>, turn: &mut Turn<'_>) -> Result<Visit<Folder>> {
-        let metadata = match entry.stat(false) {
+        // A slash leads through a link, but if that leads nowhere it is the link that is named.
+        let bare = || entry.sibling_metadata(entry.file_name(), false);
+        let metadata = entry.stat(false).map_err(|errno| match errno {
+            Errno::NOENT | Errno::LOOP
+                if entry.name.to_bytes().ends_with(b"/") && bare().is_ok() =>
+            {
+                Errno::NOTDIR
+            }
+            errno => errno,
+        });
+        let metadata = match metadata {
             Err(Errno::NOENT | Errno::NOTDIR) if self.options.missing_ok => return Ok(Visit::Done),
             metadata => metadata.map_err(|errno| entry.error(Operation::Remove, errno))?,
         };

@@ -75,6 +75,9 @@ impl Dir {
             .collect();
         let mut path = Vec::new();
         for name in names.iter().rev() {
+            while path.len() > 2 && path.ends_with(b"//") {
+                path.pop();
+            }
             if !path.is_empty() && !path.ends_with(b"/") {
                 path.push(b'/');
             }

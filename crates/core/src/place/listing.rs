@@ -58,6 +58,18 @@ impl Listing {
         self.items[index].kind
     }
 
+    /// Whether no filesystem could take two of these names for one, whatever it does about case,
+    /// Unicode, short names and trailing dots.
+    pub fn stays_distinct_anywhere(&self) -> bool {
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-+=,@ ".contains(byte);
+        let mut folded = std::collections::HashSet::with_capacity(self.len());
+        (0..self.len()).map(|index| self.get(index).0.to_bytes()).all(|name| {
+            name.iter().all(is_plain)
+                && !matches!(name.last(), Some(b'.' | b' '))
+                && folded.insert(name.to_ascii_lowercase())
+        })
+    }
+
     /// Moves the directories from `from` onward in front of the other names there, keeping the
     /// order within each group. Returns where the other names begin.
     pub fn directories_first(&mut self, from: usize) -> usize {

@@ -10,7 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::{Call, Errno, Result, call_once};
 
 /// Enough for a listing buffer and a caller's callback, yet hundreds fit in a small container.
-const STACK: usize = 512 << 10;
+pub const STACK: usize = 512 << 10;
 
 /// Starts a thread, which a limit on threads or memory may refuse.
 pub fn spawn<'scope>(
@@ -29,6 +29,14 @@ pub fn spawn<'scope>(
         Builder::new().stack_size(STACK).spawn_scoped(scope, body).map_err(|_| Errno::AGAIN)
     })
     .map(drop)
+}
+
+/// Gives the calling thread its own copy of its credentials, unchanged. Every open file counts a
+/// reference to them, and threads that share one count wait for each other. A refusal is harmless.
+pub fn own_credentials() {
+    if let Ok(keep) = rustix::thread::get_keep_capabilities() {
+        let _ = rustix::thread::set_keep_capabilities(keep);
+    }
 }
 
 /// How many descriptors the process may have open.

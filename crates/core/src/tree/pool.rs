@@ -15,7 +15,9 @@ use crate::run::{Run, lock};
 use crate::sys;
 
 /// Workers to begin with when a server is involved: enough to hide milliseconds of latency.
-const REMOTE_START: usize = 192;
+const REMOTE_START: usize = 128;
+/// Samples before the first trial there. A walk's first half second is too uneven to judge by.
+const REMOTE_SETTLING: u32 = 12;
 const REMOTE_LEAST: usize = 16;
 const MOST_WORKERS: usize = 512;
 /// On local storage, the entries that a worker takes before it asks again where it is needed.
@@ -72,7 +74,8 @@ fn work_done(run: &Run<'_>) -> u64 {
 fn governor(run: &Run<'_>, remote: bool, most: usize) -> Governor {
     let controller = match run.job.workers {
         Some(workers) => Controller::fixed(workers.get().min(most)),
-        None if remote => Controller::new(REMOTE_START, REMOTE_LEAST, most.min(MOST_WORKERS)),
+        None if remote => Controller::new(REMOTE_START, REMOTE_LEAST, most.min(MOST_WORKERS))
+            .resting(REMOTE_SETTLING),
         None => Controller::new(run.cores(), run.cores().min(4), most.min(MOST_WORKERS)),
     };
     Governor::new(controller, run.cores(), work_done(run))
@@ -138,7 +141,10 @@ impl<V: Visitor> Pool<'_, V> {
             }
             state.threads += 1;
             drop(state);
-            let started = sys::spawn(scope, || self.work(scope));
+            let started = sys::spawn(scope, || {
+                sys::own_credentials();
+                self.work(scope);
+            });
             state = lock(&self.state);
             if started.is_err() {
                 (state.threads, state.called) = (state.threads - 1, state.called - 1);

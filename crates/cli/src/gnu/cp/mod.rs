@@ -3,9 +3,9 @@
 mod flags;
 mod settings;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use flags::{Flags, SYNTAX};
@@ -80,20 +80,24 @@ struct Copy<'a> {
     overwrite: Overwrite<'a>,
     parents: Parents,
     pairs: &'a [Pair],
-    sources: Mutex<HashSet<Source>>,
+    sources: Mutex<HashMap<Source, PathBuf>>,
 }
 
 impl Copy<'_> {
     fn show(&self, event: &Event<'_>) {
         let flags = self.flags;
         match event {
-            Event::Copying { source, destination, backup, .. } => {
+            Event::Copying { source, destination, kind, backup, .. } => {
                 if destination.depth() == 0 && self.overwrite.has_shared_destinations() {
                     self.overwrite.set_created(destination.path(), true);
                 }
                 if flags.verbose {
-                    self.console.print(&messages::arrow(source, destination, backup.as_ref()));
+                    let backup = backup.as_ref().filter(|_| *kind != Kind::Directory);
+                    self.console.print(&messages::arrow(source, destination, backup));
                 }
+            }
+            Event::Restored { backup, destination, .. } if flags.verbose => {
+                self.console.print(&(messages::arrow(backup, destination, None) + " (unbackup)"));
             }
             Event::Copied { bytes, .. } if flags.debug => {
                 self.console.print(&messages::steps_taken(bytes, flags.reflink, flags.sparse));
@@ -103,6 +107,7 @@ impl Copy<'_> {
             }
             Event::Failed(error) => {
                 self.forget_destination(error);
+                self.forget_directory(error);
                 self.show_failure(error);
             }
             Event::Warning(error) => {
@@ -141,6 +146,13 @@ impl Copy<'_> {
         }
     }
 
+    /// A directory that was refused is not a repeat when it is named again.
+    fn forget_directory(&self, error: &Error) {
+        if let Ok(mut seen) = self.sources.lock() {
+            seen.retain(|(_, parent, _), path| parent.is_some() || path != error.path());
+        }
+    }
+
     fn is_repeated(&self, source: &Entry<'_>, kind: Kind) -> bool {
         let is_dir = kind == Kind::Directory;
         if !self.overwrite.has_shared_destinations() || !is_dir && self.overwrite.has_backups() {
@@ -149,7 +161,7 @@ impl Copy<'_> {
         let Ok(own) = source.metadata(self.follow != Follow::Never) else { return false };
         let parent = source.sibling_metadata(".".as_ref(), true).ok().filter(|_| !is_dir);
         let key = (own.identity, parent.map(|parent| parent.identity), source.file_name().into());
-        self.sources.lock().is_ok_and(|mut seen| !seen.insert(key))
+        self.sources.lock().is_ok_and(|mut seen| seen.insert(key, source.path()).is_some())
     }
 }
 

@@ -36,14 +36,7 @@ impl Copier<'_> {
             destination,
             destination_metadata: existing,
         };
-        let resolution = self.policy.conflict(&conflict);
-        if matches!(resolution, Resolution::Overwrite | Resolution::Unlink)
-            && existing.is_dir()
-            && !source.is_dir()
-        {
-            return Err(item.error(Operation::Copy, Cause::FileOverDirectory));
-        }
-        match resolution {
+        match self.policy.conflict(&conflict) {
             Resolution::Skip => Ok(Way::Skip),
             Resolution::UpToDate => Ok(Way::UpToDate),
             Resolution::Fail(error) => Err(error),
@@ -101,7 +94,8 @@ pub(in crate::ops) fn back_up(entry: Entry<'_>, name: &[u8]) -> Result<Option<CS
 /// Gives a backup its name again, after the entry that was to replace it failed.
 pub(in crate::ops) fn restore(run: &crate::run::Run<'_>, entry: Entry<'_>, backup: &CString) {
     let backup = entry.parent.entry(backup);
-    if let Err(errno) = sys::rename(backup.at(), entry.at(), RenameFlags::empty()) {
-        run.fail(backup.error_to(entry, Operation::Rename, errno));
+    match sys::rename(backup.at(), entry.at(), RenameFlags::empty()) {
+        Ok(()) => run.emit(Event::Restored { backup, destination: entry }),
+        Err(errno) => _ = run.fail(backup.error_to(entry, Operation::Rename, errno)),
     }
 }

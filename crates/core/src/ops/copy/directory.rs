@@ -1,6 +1,6 @@
 //! Copying a directory: making it before its contents, and finishing it after them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::conflict::{Way, restore};
 use super::leaf::InitialMode;
@@ -10,7 +10,6 @@ use crate::file::{Attributes, Engine, Keep, Subject, passes_on_acl};
 use crate::metadata::{Identity, Kind, Metadata};
 use crate::ops::lanes;
 use crate::place::{Cursor, Dir, Entry, OpenDir, Order, is_inside, is_same};
-use crate::storage::Filesystem;
 use crate::sys::{self, Errno, Inode};
 use crate::tree::{Listed, Turn, Visit};
 
@@ -25,7 +24,9 @@ pub(in crate::ops) struct Folder {
     order: Order,
     /// How the destination was created; `None` if it was there already.
     created: Option<InitialMode>,
-    filesystem: Filesystem,
+    /// Whether a name that is free in the destination stays so until its own entry takes it: only
+    /// the owner may write there, and no two of the source's names can turn out to be one.
+    names_are_safe: OnceLock<bool>,
     /// The device of the operand's source, and the identity of its destination.
     top: (u64, Identity),
     pub(super) operand: usize,
@@ -67,15 +68,16 @@ impl Folder {
         };
         let (names, more) =
             listed.map_err(|errno| error_at(&self.source, Operation::List, errno))?;
+        self.names_are_safe.get_or_init(|| !more && names.stays_distinct_anywhere());
         Ok(Listed { names, more, failed: false })
     }
 
-    /// Has the kernel learn that a name is free while others hold the directory's lock, where
-    /// creating it would otherwise spend a round trip on that with the lock held.
-    pub(super) fn look_up_early(&self, entry: Entry<'_>, turn: &Turn<'_>) {
-        if self.is_fresh() && self.filesystem.looks_up_under_lock() && turn.is_crowded() {
-            let _ = entry.stat(false);
-        }
+    /// Looks a name up while others hold the directory's lock, where creating it would otherwise
+    /// spend a round trip on that with the lock held.
+    pub(super) fn is_known_free(&self, entry: Entry<'_>, turn: &Turn<'_>) -> bool {
+        self.names_are_safe.get() == Some(&true)
+            && turn.is_crowded()
+            && entry.stat(false) == Err(Errno::NOENT)
     }
 }
 
@@ -101,6 +103,8 @@ impl Copier<'_> {
                 Some(parent) => parent.passes_on_acl,
                 None => passes_on_acl(Inode::Open(destination.fd())),
             };
+        let looks_up_early =
+            filesystem.looks_up_under_lock() && created.is_some() && made.mode & 0o022 == 0;
         let folder = Folder {
             source: source.dir,
             destination: destination.dir,
@@ -108,7 +112,7 @@ impl Copier<'_> {
             contents,
             order: if from.is_remote() { Order::Listed } else { Order::Inode },
             created,
-            filesystem,
+            names_are_safe: if looks_up_early { OnceLock::new() } else { false.into() },
             top: item.parent.map_or((device, made.identity), |parent| parent.top),
             operand: item.operand,
             device: made.identity.device,
@@ -159,16 +163,13 @@ impl Copier<'_> {
         source: &Metadata,
         turn: &mut Turn<'_>,
     ) -> Result<Option<(OpenDir, Metadata, Option<InitialMode>)>> {
-        if let Some(parent) = item.parent.filter(|parent| parent.is_fresh()) {
-            parent.look_up_early(item.destination, turn);
-            match self.create_directory(item, source, None, turn) {
-                // Names that differ in the source may be one name here.
-                Err(error) if error.cause().is(Errno::EXIST) => {}
-                created => return created.map(Some),
-            }
+        if item.parent.is_some_and(Folder::is_fresh) {
+            return self.create_directory(item, source, None, turn).map(Some);
         }
         let into_itself = || match item.parent {
-            None if is_inside(item.destination, (item.source, source)) => {
+            None if !self.options.without_contents
+                && is_inside(item.destination, (item.source, source)) =>
+            {
                 Err(item.error(Operation::Copy, Cause::IntoItself))
             }
             _ => Ok(()),
@@ -222,7 +223,7 @@ impl Copier<'_> {
         if missing != 0 && Inode::Open(open.fd()).set_mode(made.mode | missing).is_ok() {
             modes.lent |= missing;
         }
-        self.announce(item, Kind::Directory, backup);
+        self.announce(item, Kind::Directory, backup, false);
         Ok((open, made, Some(modes)))
     }
 

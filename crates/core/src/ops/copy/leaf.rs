@@ -7,7 +7,7 @@ use super::conflict::{Way, restore};
 use super::links::{Claim, Key, Location};
 use super::{Copier, Follow, Item, Method};
 use crate::error::{Cause, Error, IntoCause, Operation, Result};
-use crate::file::{Attributes, Input, Keep, Scratch, Subject};
+use crate::file::{Attributes, Input, Keep, Preserve, Scratch, Subject};
 use crate::metadata::{Kind, Metadata};
 use crate::place::{Entry, temporary_name};
 use crate::policy::Event;
@@ -16,7 +16,7 @@ use crate::tree::Turn;
 
 impl Copier<'_> {
     /// Copies a file that was listed as regular into a new directory, without looking at either
-    /// name first. Returns `None`, with nothing done, if that turns out to be needed.
+    /// name first. Returns `None`, with nothing done, if the source needs a closer look.
     pub(super) fn copy_new_file(
         &self,
         item: Item<'_>,
@@ -30,10 +30,8 @@ impl Copier<'_> {
             return self.copy_leaf(item, &input.metadata, true, turn, scratch).map(Some);
         }
         self.reading(&input.metadata);
-        let Some((output, modes)) = self.try_create(item, &input.metadata, turn)? else {
-            return Ok(None);
-        };
-        self.announce(item, Kind::File, None);
+        self.announce(item, Kind::File, None, false);
+        let (output, modes) = self.create(item, &input.metadata, turn)?;
         let complete = self.fill_and_close(item, &input, output, modes, scratch)?;
         self.copied(item, &input.metadata);
         Ok(Some(complete))
@@ -72,7 +70,8 @@ impl Copier<'_> {
         }
         self.reading(metadata);
         let existing = self.unlink_if_in_the_way(item, metadata, existing)?;
-        self.announce(item, metadata.kind, backup.map(CString::as_c_str));
+        let linked = matches!(claim, Some(Claim::Later(_)));
+        self.announce(item, metadata.kind, backup.map(CString::as_c_str), linked);
         let made = match claim {
             Some(Claim::Later(first)) => {
                 self.link_to_copy(&first, item.destination, false).map(|()| true)
@@ -118,10 +117,16 @@ impl Copier<'_> {
     ) -> Result<Option<&'m Metadata>> {
         let Some(existing) = existing else { return Ok(None) };
         let in_the_way = match self.options.method {
+            _ if existing.is_dir() => false,
             // Writing into it would change its other names, which are not the source's.
             Method::Copy if self.options.preserve.links && existing.links > 1 => true,
             Method::Copy => !self.is_read(source.kind),
-            _ => false,
+            Method::AttributesOnly => false,
+            _ if existing.identity == source.identity => false,
+            _ => {
+                self.options.preserve.links && existing.links > 1
+                    || self.options.follow == Follow::Never && source.kind != Kind::File
+            }
         };
         if !in_the_way {
             return Ok(Some(existing));
@@ -130,12 +135,12 @@ impl Copier<'_> {
         self.unlink(item.destination, existing).map(|()| None)
     }
 
-    pub(super) fn announce(&self, item: Item<'_>, kind: Kind, backup: Option<&CStr>) {
+    pub(super) fn announce(&self, item: Item<'_>, kind: Kind, backup: Option<&CStr>, linked: bool) {
         let Item { source, destination, .. } = item;
         let planned =
             self.operands[item.operand].backup.as_deref().filter(|_| item.parent.is_none());
         let backup = backup.or(planned).map(|name| destination.parent.entry(name));
-        self.engine.run.emit(Event::Copying { source, destination, kind, backup });
+        self.engine.run.emit(Event::Copying { source, destination, kind, backup, linked });
     }
 
     fn make(
@@ -153,14 +158,11 @@ impl Copier<'_> {
             self.check_not_only_name(item, metadata, existing)?;
         }
         let symlink = |target: &CStr| {
-            let make = |name: &CStr| sys::make_symlink(target, destination.at().0, name);
-            make_name(destination, force, make).map_err(|errno| {
-                let target = std::ffi::OsStr::from_bytes(target.to_bytes());
-                Error::new(Operation::MakeSymlink, target, errno.into_cause())
-                    .with_destination(destination.path())
+            make_name(destination, force, |name| {
+                sys::make_symlink(target, destination.at().0, name)
             })
         };
-        let mut modes = (0, 0);
+        let (mut modes, mut preserve) = ((0, 0), self.options.preserve);
         match (self.options.method, metadata.kind) {
             (Method::HardLink, _) if existing.is_some_and(|e| e.identity == metadata.identity) => {
                 return Ok(true);
@@ -179,15 +181,17 @@ impl Copier<'_> {
                 if source.path().is_relative() && here().zip(there()).is_some_and(differ) {
                     return Err(destination.error(Operation::MakeSymlink, Cause::RelativeLink));
                 }
-                symlink(&CString::new(source.path().as_os_str().as_bytes()).unwrap_or_default())?;
-                return Ok(true);
+                symlink(&CString::new(source.path().as_os_str().as_bytes()).unwrap_or_default())
+                    .map_err(|errno| item.error(Operation::MakeSymlink, errno))?;
+                preserve = Preserve::nothing().times(preserve.times);
             }
             (_, kind) if self.is_read(kind) => {
                 return self.copy_regular(item, metadata, existing, turn, scratch);
             }
             (_, Kind::Symlink) => {
                 let target = sys::read_link(source.at().0, source.name);
-                symlink(&target.map_err(|errno| source.error(Operation::ReadLink, errno))?)?;
+                symlink(&target.map_err(|errno| source.error(Operation::ReadLink, errno))?)
+                    .map_err(|errno| destination.error(Operation::MakeSymlink, errno))?;
             }
             (_, kind) => {
                 let initial = self.initial_mode(metadata);
@@ -202,7 +206,7 @@ impl Copier<'_> {
         turn.release();
         let attributes = Attributes {
             run: &self.engine.run,
-            preserve: self.options.preserve,
+            preserve,
             source: Subject { entry: source, inode: source.inode(item.follow) },
             metadata,
             destination: Subject { entry: destination, inode: destination.inode(false) },

@@ -2,7 +2,8 @@
 //!
 //! In a directory that the job has just made nothing can be in the way, so a file there costs
 //! `open`, `fstat`, `open`, one call for its data and two `close`. Everything else is examined on
-//! both sides first.
+//! both sides first. If a name in a new directory is taken after all, because the filesystem folds
+//! two of the source's into one, that is an error and nothing is overwritten.
 
 mod conflict;
 mod directory;
@@ -197,7 +198,7 @@ impl Copier<'_> {
             Some(metadata) => self.copy_leaf(item, &metadata, fresh, turn, scratch)?,
             None => match self.copy_new_file(item, turn, scratch)? {
                 Some(complete) => complete,
-                None => self.copy_leaf(item, &stat()?, false, turn, scratch)?,
+                None => self.copy_leaf(item, &stat()?, true, turn, scratch)?,
             },
         };
         Ok(if complete { Visit::Done } else { Visit::Incomplete })

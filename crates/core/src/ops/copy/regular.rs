@@ -36,29 +36,24 @@ impl Copier<'_> {
         };
         let (output, modes) = match opened {
             Some(output) => (output, InitialMode::default()),
-            None => self
-                .try_create(item, &input.metadata, turn)?
-                .ok_or_else(|| item.destination.error(Operation::Create, Errno::EXIST))?,
+            None => self.create(item, &input.metadata, turn)?,
         };
         self.fill_and_close(item, &input, output, modes, scratch)
     }
 
-    /// Creates the destination, or returns `None` if something has its name.
-    pub(super) fn try_create<'a>(
+    pub(super) fn create<'a>(
         &self,
         item: Item<'a>,
         source: &Metadata,
         turn: &mut Turn<'_>,
-    ) -> Result<Option<(Output<'a>, InitialMode)>> {
-        item.parent.inspect(|parent| parent.look_up_early(item.destination, turn));
+    ) -> Result<(Output<'a>, InitialMode)> {
+        let is_free = item.parent.is_some_and(|dir| dir.is_known_free(item.destination, turn));
+        let create = if is_free { Output::create_known_free } else { Output::create };
         let modes = self.initial_mode(source);
         let device = item.parent.map(|parent| parent.device);
-        let created = Output::create(self.engine, item.destination, modes.mode, device);
+        let created = create(self.engine, item.destination, modes.mode, device);
         turn.release();
-        match created {
-            Err(error) if error.cause().is(Errno::EXIST) => Ok(None),
-            created => Ok(Some((created?, modes))),
-        }
+        Ok((created?, modes))
     }
 
     /// Opens and empties what is there, or returns `None` if it is gone.
@@ -80,9 +75,6 @@ impl Copier<'_> {
             }
             Err(error) if error.cause().is(Errno::NOENT) => {
                 return Err(destination.error(Operation::Create, Cause::DanglingLink));
-            }
-            Err(error) if error.cause().is(Errno::ISDIR) => {
-                return Err(item.error(Operation::Copy, Cause::FileOverDirectory));
             }
             Err(error) if self.options.force && *error.cause() != Cause::Stopped => {
                 self.check_not_only_name(item, &input.metadata, existing)?;

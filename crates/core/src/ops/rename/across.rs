@@ -42,10 +42,11 @@ impl Mover<'_> {
         }
         // With a slash after it, a link stands for its target, which is not what was named.
         let bare = source.sibling(name).and_then(|bare| working.entry(&bare).stat(false));
-        if bare.map_err(refuse)?.identity != metadata.identity
-            || !metadata.is_dir() && operand.destination.as_bytes().ends_with(b"/")
-        {
+        if bare.map_err(refuse)?.identity != metadata.identity {
             return Err(refuse(Errno::NOTDIR));
+        }
+        if !metadata.is_dir() && operand.destination.as_bytes().ends_with(b"/") {
+            return Err(destination.error(Operation::Create, Errno::NOTDIR));
         }
         if split_last(operand.destination.as_bytes()).1.is_empty() {
             return Err(refuse(Errno::NOENT));
