@@ -89,7 +89,7 @@ impl Flags {
             Key::NoCopy => self.no_copy = true,
             Key::NoTargetDirectory => self.targets.never_directory = true,
             Key::StripSlashes => {
-                (self.targets.strip_slashes, self.targets.strip_destination) = (true, true)
+                (self.targets.strip_slashes, self.targets.strip_pair) = (true, true)
             }
             Key::Suffix => self.backup.set_suffix(value),
             Key::TargetDirectory => self.targets.set_directory(value)?,

@@ -147,7 +147,11 @@ impl<'a> Overwrite<'a> {
             return Err(self.error(conflict, Cause::SameFile));
         }
         let is_dir = conflict.source_metadata.is_dir();
-        if is_dir && !plan.moves && seen.identity == conflict.source_metadata.identity {
+        if is_dir
+            && update == Update::None
+            && seen.identity == conflict.source_metadata.identity
+            && !plan.moves
+        {
             return Ok(Resolution::Skip);
         }
         if update == Update::Older && !is_dir && !self.is_newer(&conflict.source_metadata, &seen) {

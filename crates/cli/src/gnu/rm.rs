@@ -1,7 +1,7 @@
 //! `offcopy rm`.
 
 use std::collections::HashSet;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -126,7 +126,7 @@ fn remove(invocation: &Invocation) -> Result<u8, Exit> {
     let mut flags = Flags::default();
     let parsed = SYNTAX.parse(invocation, |given| flags.take(given));
     let parsed = parsed.map_err(|exit| suggest_dot_slash(invocation, exit))?;
-    let operands: Vec<_> = parsed.operands.iter().map(|name| with_one_slash(name)).collect();
+    let operands = &parsed.operands;
     let count = operands.len();
     if count == 0 && !flags.missing_ok {
         return Err(Exit::Misuse("missing operand".into()));
@@ -141,13 +141,8 @@ fn remove(invocation: &Invocation) -> Result<u8, Exit> {
     let checks_protection = flags.ask != Ask::Never
         && !sys::is_root()
         && (flags.ask == Ask::Always || flags.presume_terminal || std::io::stdin().is_terminal());
-    let removal = Removal {
-        console,
-        flags: &flags,
-        checks_protection,
-        operands: &operands,
-        asked: Mutex::default(),
-    };
+    let removal =
+        Removal { console, flags: &flags, checks_protection, operands, asked: Mutex::default() };
     let listener = |event: &Event<'_>| removal.show(event);
     let options = RemoveOptions::new()
         .recursive(flags.recursive)
@@ -159,15 +154,6 @@ fn remove(invocation: &Invocation) -> Result<u8, Exit> {
     let job = console.job().ordered(flags.ask == Ask::Always).policy(&removal).on_event(&listener);
     Ok(console
         .finish(&job.remove_all(operands.iter().filter(|_| agreed), &options), Extra::default()))
-}
-
-/// Shortens the slashes at the end of a name to one. `//` is a name of its own in POSIX.
-fn with_one_slash(name: &OsStr) -> &OsStr {
-    let mut name = name.as_bytes();
-    while name.len() > 2 && name.ends_with(b"//") {
-        name = &name[..name.len() - 1];
-    }
-    OsStr::from_bytes(name)
 }
 
 /// Someone whose flag is not understood may have meant a file of that name.
@@ -191,7 +177,7 @@ struct Removal<'a> {
     console: &'a Console,
     flags: &'a Flags,
     checks_protection: bool,
-    operands: &'a [&'a OsStr],
+    operands: &'a [OsString],
     /// Empty directories whose question has been put.
     asked: Mutex<HashSet<PathBuf>>,
 }
@@ -208,7 +194,7 @@ impl Removal<'_> {
             }
             Event::Failed(error) => {
                 Tool::Remove.complain(self.console, error);
-                let is_operand = || self.operands.iter().any(|operand| *operand == error.path());
+                let is_operand = || self.operands.iter().any(|operand| operand == error.path());
                 if *error.cause() == Cause::OtherFilesystem && is_operand() {
                     self.console.complain("and --preserve-root=all is in effect");
                 }

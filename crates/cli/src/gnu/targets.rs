@@ -16,8 +16,8 @@ pub struct Targets {
     /// `-T`
     pub never_directory: bool,
     pub strip_slashes: bool,
-    /// Whether that applies to the destination too, as it does in `mv`.
-    pub strip_destination: bool,
+    /// Whether that applies to a source and destination given as a pair: in `mv`, not in `cp`.
+    pub strip_pair: bool,
     /// `--parents`
     pub whole_paths: bool,
 }
@@ -66,10 +66,11 @@ impl Targets {
                 let message = "with --parents, the destination must be a directory";
                 return Err(Exit::Misuse(message.into()));
             }
-            let (source, destination) = (strip(&operands[0]), &operands[1]);
-            let destination =
-                if self.strip_destination { strip(destination) } else { destination.into() };
-            return Ok((vec![(source, destination)], None));
+            let name = |at: usize| match self.strip_pair {
+                true => strip(&operands[at]),
+                false => PathBuf::from(&operands[at]),
+            };
+            return Ok((vec![(name(0), name(1))], None));
         };
         let pair = |source: &OsString| {
             let name = match (self.whole_paths, last_component(source.as_bytes())) {

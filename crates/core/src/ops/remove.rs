@@ -14,7 +14,7 @@ use crate::error::{Cause, Error, IntoCause, Operation, Result};
 use crate::file::Engine;
 use crate::job::Job;
 use crate::metadata::{Identity, Kind, Metadata};
-use crate::place::{Cursor, Dir, Entry, Order, c_path, split_last};
+use crate::place::{Cursor, Dir, Entry, Order, c_path, split_last, with_one_slash};
 use crate::policy::{Event, Policy};
 use crate::report::Report;
 use crate::run::Run;
@@ -387,7 +387,9 @@ impl Visitor for Remover<'_> {
     type Scratch = ();
 
     fn operand(&self, index: usize, turn: &mut Turn<'_>, (): &mut ()) -> Visit<Folder> {
-        let entry = self.engine.dirs.working().entry(&self.operands[index]);
+        let name =
+            CString::new(with_one_slash(self.operands[index].as_bytes())).unwrap_or_default();
+        let entry = self.engine.dirs.working().entry(&name);
         settle(&self.engine.run, self.remove_operand(entry, turn))
     }
 

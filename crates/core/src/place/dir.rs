@@ -75,9 +75,7 @@ impl Dir {
             .collect();
         let mut path = Vec::new();
         for name in names.iter().rev() {
-            while path.len() > 2 && path.ends_with(b"//") {
-                path.pop();
-            }
+            path.truncate(super::with_one_slash(&path).len());
             if !path.is_empty() && !path.ends_with(b"/") {
                 path.push(b'/');
             }

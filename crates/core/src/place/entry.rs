@@ -124,6 +124,14 @@ pub(crate) fn split_last(path: &[u8]) -> (&[u8], &[u8]) {
     }
 }
 
+/// Shortens the slashes at the end of a path to one. `//` is a name of its own in POSIX.
+pub(crate) fn with_one_slash(mut path: &[u8]) -> &[u8] {
+    while path.len() > 2 && path.ends_with(b"//") {
+        path = &path[..path.len() - 1];
+    }
+    path
+}
+
 /// An operand as the kernel takes it.
 pub(crate) fn c_path(path: &Path, operation: Operation) -> Result<CString, Error> {
     CString::new(path.as_os_str().as_bytes()).map_err(|_| {

@@ -10,6 +10,6 @@ mod overlap;
 
 pub(crate) use dir::{Dir, Dirs, OpenDir};
 pub use entry::Entry;
-pub(crate) use entry::{c_path, split_last, temporary_name};
+pub(crate) use entry::{c_path, split_last, temporary_name, with_one_slash};
 pub(crate) use listing::{Cursor, Listing, Order};
 pub(crate) use overlap::{is_inside, is_same};
