@@ -1,8 +1,11 @@
 """Real filesystems, mounted for the length of a `with` block."""
 
 import contextlib
+import fcntl
 import os
+import struct
 import subprocess
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -56,3 +59,28 @@ def used_bytes(point: Path) -> int:
     run("sync", "--file-system", point)
     stat = os.statvfs(point)
     return (stat.f_blocks - stat.f_bfree) * stat.f_frsize
+
+
+def power_cut(point: Path) -> None:
+    """Stops an XFS or ext4 from `filesystem` without flushing anything, and mounts it again.
+
+    Programs that have files open there get errors from then on. They must have ended within ten
+    seconds, for until then the kernel would hand back the dead filesystem.
+    """
+    image = point.with_name(point.name + ".img")
+    device = run("findmnt", "--noheadings", "--output=SOURCE", "--mountpoint", point).strip()
+    backing = run("losetup", "--noheadings", "--output=BACK-FILE", device).strip()
+    if not image.samefile(backing):
+        raise ValueError(f"{point} is not a filesystem of the lab")
+    shutdown, without_flushing_the_log = 0x8004587D, 2
+    root = os.open(point, os.O_DIRECTORY)
+    try:
+        fcntl.ioctl(root, shutdown, struct.pack("I", without_flushing_the_log))
+    finally:
+        os.close(root)
+    deadline = time.monotonic() + 10
+    while subprocess.run(["umount", point], capture_output=True).returncode:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{point} is still in use")
+        time.sleep(0.05)
+    run("mount", "-o", "loop", image, point)

@@ -1,0 +1,171 @@
+"""Full disks, Ctrl-C, kill -9, power cuts, races and tight limits. KILLS=100 runs a campaign."""
+
+import json
+import os
+import pty
+import random
+import re
+import shutil
+import signal
+import subprocess
+import threading
+import time
+
+import pytest
+
+from labkit import trees
+from labkit.commands import differences, offcopy, report
+from labkit.storage import power_cut, run
+
+KILLS = int(os.environ.get("KILLS", "15"))
+
+
+def contents(root):
+    files = (path for path in root.rglob("*") if path.is_file())
+    return {path.relative_to(root): path.read_bytes() for path in files}
+
+
+def start(*arguments, **options):
+    return subprocess.Popen([os.environ["OFFCOPY"], *arguments], **options)
+
+
+@pytest.fixture
+def source(mount):
+    tree = mount("tmpfs") / "tree"
+    trees.source_tree(tree, random.Random(1), folders=60)
+    return tree
+
+
+@pytest.mark.parametrize("command", [["cp", "-r"], ["mv"]])
+def test_a_full_disk_is_reported_once_with_what_is_left(mount, source, command):
+    before, target = contents(source), mount("tmpfs", "1M")
+    done = offcopy(*command, "--json", source, target)
+    assert done.returncode == 1 and done.stderr.count("No space left on device") == 1
+    assert re.search(r"because the destination is full; .*\d+ entries are left", done.stderr)
+    assert json.loads(done.stdout)["stopped"]["reason"] == "full"
+    assert contents(source) == before
+    assert contents(target / "tree").items() <= before.items()
+
+
+def test_progress_shows_on_a_terminal_and_ctrl_c_leaves_only_whole_files(mount, source):
+    backing, (terminal, device) = mount("tmpfs"), pty.openpty()
+    view = mount("lagfs", backing, rtt_us=30_000)
+    environment = {**os.environ, "TERM": "xterm"}
+    # A shell that started the tests in the background has told them to ignore Ctrl-C.
+    allow_ctrl_c = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    job = start(
+        "cp", "-r", "-j4", source, view, stderr=device, env=environment, preexec_fn=allow_ctrl_c
+    )
+    os.close(device)
+    shown = b""
+    while not re.search(rb"\r[1-9]\d* of .* files, .*iB/s", shown):
+        shown += os.read(terminal, 1000)
+    job.send_signal(signal.SIGINT)
+    assert job.wait() == -signal.SIGINT
+    os.close(terminal)
+    assert {}.items() < contents(backing / "tree").items() < contents(source).items()
+
+
+def test_a_killed_move_leaves_every_file_whole_in_one_place(mount, source):
+    wanted, rng = contents(source), random.Random(1)
+    near, far, seconds, states = mount("tmpfs"), mount("tmpfs"), None, []
+    views = [mount("lagfs", top, rtt_us=300) for top in (near, far)]
+    for number in range(KILLS + 1):
+        name = f"tree{number}"
+        shutil.copytree(source, near / name)
+        began, job = time.monotonic(), start("mv", views[0] / name, views[1])
+        # The first run shows how long one takes.
+        if seconds:
+            time.sleep(rng.uniform(0, seconds))
+            job.kill()
+        assert job.wait() in (0, -signal.SIGKILL)
+        seconds = seconds or time.monotonic() - began
+        # The source is read first: the server may still be finishing a last request.
+        left, arrived = contents(near / name), contents(far / name)
+        assert left.items() <= wanted.items() and arrived in ({}, wanted)
+        assert left | arrived == wanted
+        states.append("staging" if not arrived else "removing" if left else "done")
+    print({state: states.count(state) for state in states})
+
+
+def test_a_killed_copy_never_leaves_a_full_size_file_without_its_data(mount):
+    source, copy, rng = mount("tmpfs") / "file", mount("ext4") / "copy", random.Random(1)
+    trees.numbered_blocks(source, rng, 64)
+    began = time.monotonic()
+    report("cp", source, copy)
+    seconds = time.monotonic() - began
+    for _ in range(KILLS):
+        copy.unlink(missing_ok=True)
+        job = start("cp", "-j8", source, copy)
+        time.sleep(rng.uniform(0, seconds))
+        job.kill()
+        job.wait()
+        if copy.exists() and copy.stat().st_size == source.stat().st_size:
+            run("cmp", source, copy)
+
+
+@pytest.mark.parametrize("kind", ["xfs", "ext4"])
+@pytest.mark.parametrize("command", [["cp", "-a", "--fsync"], ["mv"]])
+@pytest.mark.parametrize("folders", [2, 60])
+def test_what_was_acknowledged_survives_a_power_cut(mount, kind, command, folders):
+    top, target = mount("tmpfs"), mount(kind, "512M")
+    trees.source_tree(top / "tree", random.Random(1), folders)
+    (top / "tree/link").symlink_to("d0")
+    run("cp", "-a", top / "tree", top / "model")
+    report(*command, top / "tree", target)
+    (target / "unflushed").write_text("this shows that the cut loses what it may")
+    power_cut(target)
+    assert differences(top / "model", target / "tree") == []
+    assert not (target / "unflushed").exists() or not (target / "unflushed").read_text()
+
+
+@pytest.mark.parametrize("command", ["cp", "mv", "rm"])
+def test_a_tree_that_is_tampered_with_leads_nowhere_outside(mount, source, command):
+    work, target, stop = mount("tmpfs"), mount("tmpfs"), threading.Event()
+    outside = work / "outside"
+    trees.fill(outside, 20, random.Random(2), 4096)
+    secrets, rng = contents(outside), random.Random(3)
+    names = [path.relative_to(source) for path in source.rglob("*")]
+
+    def tamper(roots):
+        while not stop.is_set():
+            path = rng.choice(roots) / rng.choice(names)
+            try:
+                if os.path.realpath(path) != str(path):
+                    continue
+                if path.is_dir():
+                    path.rename(path.with_name(path.name + "-away"))
+                    path.symlink_to(outside)
+                elif rng.random() < 0.3:
+                    path.unlink()
+                else:
+                    os.truncate(path, rng.randrange(1 << 17))
+            except OSError:
+                continue
+            time.sleep(0.0002)
+
+    for number in range(10):
+        tree, copy = shutil.copytree(source, work / f"tree{number}"), target / f"tree{number}"
+        stop.clear()
+        thread = threading.Thread(target=tamper, args=([tree, copy],))
+        thread.start()
+        arguments = {"cp": ["-a", tree, copy], "mv": [tree, copy], "rm": ["-r", tree]}
+        done = offcopy(command, *arguments[command])
+        stop.set()
+        thread.join()
+        assert done.returncode in (0, 1) and "panicked" not in done.stderr
+        assert contents(outside) == secrets
+        copies = (path for path in target.rglob("*") if path.is_file() and not path.is_symlink())
+        assert not {path.read_bytes() for path in copies} & {*secrets.values()}
+
+
+@pytest.mark.parametrize("limit", ["--nofile=20", "--nproc=3", f"--as={96 << 20}"])
+def test_a_tight_limit_changes_only_the_speed(scratch, mount, source, limit):
+    backing, user = mount("tmpfs"), 54323
+    run("chown", "-R", f"{user}:{user}", source)
+    view, program = mount("lagfs", backing, rtt_us=300), shutil.copy(os.environ["OFFCOPY"], scratch)
+    limited = ["prlimit", limit, program]
+    subprocess.run([*limited, "cp", "-r", source, view], user=user, group=user, check=True)
+    assert contents(backing / "tree") == contents(source)
+    subprocess.run([*limited, "rm", "-r", source], user=user, group=user, check=True)
+    assert not source.exists()
