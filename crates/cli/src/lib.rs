@@ -4,14 +4,17 @@
 //! may change in any release.
 
 mod cat;
+mod cmp;
 mod console;
 mod flags;
 mod gnu;
+mod lists;
 mod pfutils;
 mod probe;
 mod quote;
 mod shared;
 mod signals;
+mod sync;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -52,6 +55,8 @@ const COMMANDS: &[Command] = &[
     Command { words: &["cp"], define: gnu::cp::define, run: gnu::cp::run },
     Command { words: &["mv"], define: gnu::mv::define, run: gnu::mv::run },
     Command { words: &["rm"], define: gnu::rm::define, run: gnu::rm::run },
+    Command { words: &["sync"], define: sync::define, run: sync::run },
+    Command { words: &["cmp"], define: cmp::define, run: cmp::run },
     Command { words: &["probe"], define: probe::define, run: probe::run },
     Command { words: &["cat"], define: cat::define, run: cat::run },
 ];

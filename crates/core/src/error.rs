@@ -81,6 +81,14 @@ operations! {
     SetXattr "setxattr" "set the extended attributes of",
     /// Copying an entry as a whole.
     Copy "copy" "copy",
+    /// Making one entry equal to another.
+    Sync "sync" "sync",
+    /// Reading a copy back.
+    Verify "verify" "verify",
+    /// Taking a pattern for a [`Filter`](crate::Filter).
+    Match "match" "use the pattern",
+    /// Taking a path for a [`Selection`](crate::Selection).
+    Select "select" "use the path",
 }
 
 /// Why a step failed.
@@ -93,6 +101,8 @@ pub enum Cause {
     SameFile,
     /// The destination lies inside the source.
     IntoItself,
+    /// The source lies inside the destination.
+    InsideDestination,
     /// A symbolic link leads to a directory that contains it.
     Cycle,
     /// The entry is a directory and the job is not recursive.
@@ -116,6 +126,10 @@ pub enum Cause {
     OtherFilesystem,
     /// The job was cancelled or stopped first.
     Stopped,
+    /// What was read back is not what the source holds.
+    Mismatch,
+    /// What was asked for makes no sense, for this reason.
+    Invalid(&'static str),
     /// A policy refused, for this reason.
     Refused(String),
 }
@@ -126,6 +140,8 @@ impl Cause {
         match self {
             Cause::Os(errno) => *errno,
             Cause::SameFile | Cause::IntoItself | Cause::RelativeLink | Cause::Dot => libc::EINVAL,
+            Cause::InsideDestination | Cause::Invalid(_) => libc::EINVAL,
+            Cause::Mismatch => libc::EIO,
             Cause::Cycle => libc::ELOOP,
             Cause::NotRecursive | Cause::FileOverDirectory => libc::EISDIR,
             Cause::DirectoryOverFile => libc::ENOTDIR,
@@ -148,6 +164,7 @@ impl fmt::Display for Cause {
             Cause::Os(errno) => return f.write_str(&sys::errno_text(*errno)),
             Cause::SameFile => "they are the same file",
             Cause::IntoItself => "the destination is inside the source",
+            Cause::InsideDestination => "the source is inside the destination",
             Cause::Cycle => "it leads to a directory that contains it",
             Cause::NotRecursive => "it is a directory",
             Cause::DirectoryOverFile => "a directory cannot replace a non-directory",
@@ -159,6 +176,8 @@ impl fmt::Display for Cause {
             Cause::Dot => "it ends in '.' or '..'",
             Cause::OtherFilesystem => "it is on another filesystem",
             Cause::Stopped => "the job was stopped",
+            Cause::Mismatch => "it differs from its source",
+            Cause::Invalid(reason) => reason,
             Cause::Refused(reason) => reason,
         })
     }

@@ -152,6 +152,18 @@ pub enum Event<'a> {
         /// Its type.
         kind: Kind,
     },
+    /// A sync has changed an entry of its destination, or in a dry run would have.
+    #[non_exhaustive]
+    Changed {
+        /// The entry, relative to the top of the tree.
+        path: &'a std::path::Path,
+        /// Its type; for a deletion, the one that it had.
+        kind: Kind,
+        /// What became of it.
+        change: crate::Change,
+    },
+    /// A comparison has found a difference.
+    Differs(&'a crate::Difference),
     /// A failure that counts against the job.
     Failed(&'a Error),
     /// An attribute that was to be kept [if possible](crate::Keep::IfPossible) was not.

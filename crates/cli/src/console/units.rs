@@ -31,9 +31,39 @@ pub fn clock(duration: Duration) -> String {
     }
 }
 
+/// Bytes per second, written as for rsync: KiB, or a number with a unit. Zero means no limit.
+pub fn parse_rate(text: &str) -> Result<u64, String> {
+    let lower = text.to_ascii_lowercase();
+    let bare = lower.strip_suffix("/s").unwrap_or(&lower);
+    let (number, unit) = bare.split_at(bare.find(char::is_alphabetic).unwrap_or(bare.len()));
+    let power = |prefix| b"kmgt".iter().position(|known| *known == prefix).map(|at| at as i32 + 1);
+    let factor = match *unit.as_bytes() {
+        [] => Some(1024.0),
+        [b'b'] => Some(1.0),
+        [prefix] | [prefix, b'i', b'b'] => power(prefix).map(|power| 1024_f64.powi(power)),
+        [prefix, b'b'] => power(prefix).map(|power| 1000_f64.powi(power)),
+        _ => None,
+    };
+    let rate = number.trim().parse::<f64>().ok().zip(factor).map(|(number, unit)| number * unit);
+    match rate {
+        Some(rate) if rate == 0.0 || rate >= 1024.0 => Ok(rate as u64),
+        Some(rate) if rate > 0.0 => Err("the lowest rate is 1K".into()),
+        _ => Err("a rate is a number of KiB, or has a unit as in 50M or 1.5G".into()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rates_have_the_units_of_rsync() {
+        let rates = ["0", "100", "1.5m", "2MB", "1GiB/s", "4096B"].map(parse_rate);
+        assert_eq!(rates, [0, 100 << 10, 3 << 19, 2_000_000, 1 << 30, 4096].map(Ok));
+        for text in ["", "M", "-1", "1e9", "5Mbit", "inf", "1,5M", "10B", "5\u{b5}"] {
+            assert!(parse_rate(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn numbers_read_well_at_their_boundaries() {

@@ -111,7 +111,7 @@ fn is_permission(name: &CStr) -> bool {
 }
 
 /// Attributes that belong to one inode or one filesystem, and would be wrong on another.
-fn stays_behind(name: &CStr) -> bool {
+pub(crate) fn stays_behind(name: &CStr) -> bool {
     let prefixes: [&[u8]; 5] =
         [b"security.evm", b"trusted.SGI_", b"xfsroot.", b"afs.", b"system.nfs4"];
     prefixes.iter().any(|prefix| name.to_bytes().starts_with(prefix))

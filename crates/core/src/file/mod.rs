@@ -3,8 +3,9 @@
 mod attributes;
 mod flush;
 mod open;
+mod verify;
 
-pub(crate) use attributes::{Attributes, Subject, passes_on_acl};
+pub(crate) use attributes::{Attributes, Subject, passes_on_acl, stays_behind};
 pub use attributes::{Keep, Preserve};
 pub(crate) use flush::Flusher;
 pub(crate) use open::{Input, Output, Scratch};

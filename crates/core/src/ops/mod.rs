@@ -1,13 +1,17 @@
 //! The operations, each a set of methods on [`Job`](crate::Job).
 
+mod compare;
 mod concat;
 mod copy;
 mod extents;
+mod pair;
 mod part;
 mod probe;
 mod remove;
 mod rename;
+mod sync;
 
+pub use compare::{Aspect, CompareOptions, CompareReport, Difference};
 pub use concat::ConcatOptions;
 pub use copy::{CopyOptions, Follow, Method};
 pub use extents::{MOVE_BLOCK, move_range};
@@ -15,6 +19,7 @@ pub use part::OpenFile;
 pub use probe::{Answer, Finding, ProbeOptions, ProbeReport, Storage};
 pub use remove::RemoveOptions;
 pub use rename::MoveOptions;
+pub use sync::{Change, SyncOptions, SyncReport};
 
 use crate::error::Result;
 use crate::policy::Verdict;

@@ -166,6 +166,19 @@ impl<'a> Remover<'a> {
         tree::walk(run, dirs, self, self.operands.len(), any_nested(self.operands));
     }
 
+    /// Starts on an entry that another operation's walk has come to, and will go on with.
+    pub fn remove_name(
+        &self,
+        entry: Entry<'_>,
+        kind: Kind,
+        turn: &mut Turn<'_>,
+    ) -> Result<Visit<Folder>> {
+        match kind {
+            Kind::Directory => self.enter(entry, None, turn),
+            _ => self.remove_file(entry, kind, None, turn),
+        }
+    }
+
     fn remove_operand(&self, entry: Entry<'_>, turn: &mut Turn<'_>) -> Result<Visit<Folder>> {
         // A slash leads through a link, but if that leads nowhere it is the link that is named.
         let bare = || entry.sibling_metadata(entry.file_name(), false);

@@ -6,10 +6,12 @@
 //! - Only `read` may declare the end of a file early, and every pass advances or stops.
 //! - The last bytes are written last, so a file that has its final size has all its data.
 
+mod compare;
 mod flow;
 mod holes;
 mod objects;
 mod offload;
+mod resume;
 mod share;
 mod stream;
 mod window;
@@ -18,6 +20,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+pub(crate) use compare::{Compared, Comparison};
 pub(crate) use flow::Flow;
 
 use crate::error::{Cause, IntoCause, Operation};

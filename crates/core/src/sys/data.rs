@@ -105,6 +105,16 @@ pub fn read_ahead(fd: BorrowedFd<'_>, offset: u64, len: u64) {
     }
 }
 
+/// Drops a file's clean pages from the page cache.
+pub fn drop_cache(fd: BorrowedFd<'_>) -> Result<()> {
+    fs::fadvise(fd, 0, None, Advice::DontNeed)
+}
+
+/// `lseek(2)` with `SEEK_END`, which also tells the size of a block device.
+pub fn end_of(fd: BorrowedFd<'_>) -> Result<u64> {
+    call(Call::Seek, c"", || fs::seek(fd, SeekFrom::End(0)))
+}
+
 /// Whether every write to `fd` goes to the end of the file, whatever offset it names.
 pub fn appends(fd: BorrowedFd<'_>) -> bool {
     fs::fcntl_getfl(fd).is_ok_and(|flags| flags.contains(fs::OFlags::APPEND))

@@ -61,6 +61,12 @@ pub fn is_root() -> bool {
     process::geteuid().is_root()
 }
 
+/// The effective user, and all the groups of the process.
+pub fn credentials() -> (u32, Vec<u32>) {
+    let groups = process::getgroups().unwrap_or_default().into_iter().chain([process::getegid()]);
+    (process::geteuid().as_raw(), groups.map(|group| group.as_raw()).collect())
+}
+
 /// The kernel's major and minor version.
 pub fn kernel_version() -> (u32, u32) {
     let system = rustix::system::uname();

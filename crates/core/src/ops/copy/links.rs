@@ -9,11 +9,11 @@ use crate::place::{Dir, Entry};
 use crate::run::lock;
 
 /// An inode and, where that matters, its size and time of modification.
-pub(super) type Key = (Identity, Option<(u64, Timestamp)>);
+pub(in crate::ops) type Key = (Identity, Option<(u64, Timestamp)>);
 
 /// An entry, without a descriptor.
 #[derive(Clone)]
-pub(super) struct Location {
+pub(in crate::ops) struct Location {
     pub dir: Arc<Dir>,
     pub name: CString,
     pub final_name: Option<CString>,
@@ -34,14 +34,14 @@ pub(in crate::ops) struct Links {
     settled: Condvar,
 }
 
-pub(super) enum Claim<'a> {
+pub(in crate::ops) enum Claim<'a> {
     /// This is the first name, or the first whose copy did not fail.
     First(First<'a>),
     Later(Location),
 }
 
 /// The right to copy an inode. Dropped without [`First::copied`], it passes to the next name.
-pub(super) struct First<'a> {
+pub(in crate::ops) struct First<'a> {
     links: &'a Links,
     key: Key,
     outcome: Option<Slot>,
@@ -49,11 +49,11 @@ pub(super) struct First<'a> {
 
 impl Links {
     /// Whether an earlier name of this inode has been copied.
-    pub(super) fn knows(&self, key: Key) -> bool {
+    pub(in crate::ops) fn knows(&self, key: Key) -> bool {
         lock(&self.slots).contains_key(&key)
     }
 
-    pub(super) fn claim(&self, key: Key) -> Claim<'_> {
+    pub(in crate::ops) fn claim(&self, key: Key) -> Claim<'_> {
         let is_claimed = |slots: &mut HashMap<_, _>| matches!(slots.get(&key), Some(Slot::Claimed));
         let slots = self.settled.wait_while(lock(&self.slots), is_claimed);
         let mut slots = slots.unwrap_or_else(PoisonError::into_inner);

@@ -18,7 +18,7 @@ use std::path::Path;
 
 pub(super) use conflict::{back_up, restore};
 use directory::Folder;
-pub(super) use links::Links;
+pub(super) use links::{Claim, Links, Location};
 pub use options::{CopyOptions, Follow, Method};
 
 use super::remove::any_nested;

@@ -1,0 +1,137 @@
+//! `offcopy cmp`.
+
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+
+use clap::{CommandFactory, Parser};
+use offcopy_core::{Aspect, CompareOptions, CompareReport, Difference, Event, Kind, Metadata};
+use serde_json::{Map, Value};
+
+use crate::Invocation;
+use crate::console::units::{count, parse_rate};
+use crate::console::{Console, Extra, put_path};
+use crate::lists::Rules;
+use crate::shared::Shared;
+use crate::sync::shown;
+
+/// The exit statuses of cmp(1).
+const DIFFERENT: u8 = 1;
+const TROUBLE: u8 = 2;
+
+/// Compare two files or trees, and list each difference
+///
+/// Every byte is read, holes included. The exit status is 0 if they are the same, 1 if they
+/// differ, and 2 if something could not be compared.
+#[derive(Parser)]
+#[command(args_override_self = true)]
+struct Arguments {
+    /// Also compare modes, owners, times, extended attributes, ACLs and hard links
+    #[arg(short, long)]
+    metadata: bool,
+    /// Print no differences, and stop at the first
+    #[arg(short = 's', long, visible_alias = "silent")]
+    quiet: bool,
+    #[command(flatten)]
+    rules: Rules,
+    /// Compare at most RATE a second, such as 50M; a bare number is KiB
+    #[arg(long, value_name = "RATE", value_parser = parse_rate)]
+    bwlimit: Option<u64>,
+    #[command(flatten)]
+    shared: Shared,
+    /// The original: what only it has is "missing"
+    a: PathBuf,
+    /// The copy: what only it has is "extra"
+    b: PathBuf,
+}
+
+pub fn define() -> clap::Command {
+    Arguments::command()
+}
+
+pub fn run(invocation: Invocation) -> u8 {
+    let arguments: Arguments = match invocation.parse(define()) {
+        Ok(arguments) => arguments,
+        Err(status) => return status,
+    };
+    let rules = arguments.rules.resolve(None);
+    let console = Console::new(&invocation, &arguments.shared);
+    let Ok((filter, _)) = rules.map_err(|message| console.complain(&message)) else {
+        return TROUBLE;
+    };
+    let options = CompareOptions::new()
+        .metadata(arguments.metadata)
+        .first_only(arguments.quiet)
+        .filter(filter);
+    let listener = |event: &Event<'_>| match event {
+        Event::Differs(_) if arguments.quiet || arguments.shared.json => {}
+        Event::Differs(difference) => console.print(&line(difference)),
+        _ => console.show(event),
+    };
+    let job = console.job().bandwidth(arguments.bwlimit.and_then(NonZeroU64::new));
+    let compared = job.on_event(&listener).compare(&arguments.a, &arguments.b, &options);
+    match console.finish(&compared.report, summary(&compared)) {
+        0 if compared.difference_count == 0 => 0,
+        0 => DIFFERENT,
+        _ => TROUBLE,
+    }
+}
+
+fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::File => "file",
+        Kind::Directory => "directory",
+        Kind::Symlink => "symbolic link",
+        Kind::Fifo => "pipe",
+        Kind::Socket => "socket",
+        Kind::CharDevice => "character device",
+        Kind::BlockDevice => "block device",
+        _ => "unknown",
+    }
+}
+
+/// The word for a difference, and what the two sides have.
+fn describe(difference: &Difference) -> (&'static str, Option<String>) {
+    let both = |value: fn(Metadata) -> String| {
+        let (first, second) = difference.first.zip(difference.second)?;
+        Some(format!("{} and {}", value(first), value(second)))
+    };
+    match difference.aspect {
+        Aspect::Missing => ("missing", None),
+        Aspect::Extra => ("extra", None),
+        Aspect::Kind => ("type", both(|own| kind_name(own.kind).into())),
+        Aspect::Size => ("size", both(|own| own.size.to_string())),
+        Aspect::Content { offset, .. } => ("content", Some(format!("at offset {offset}"))),
+        Aspect::Target => ("target", None),
+        Aspect::Mode => ("mode", both(|own| format!("{:04o}", own.mode))),
+        Aspect::Owner => ("owner", both(|own| format!("{}:{}", own.uid, own.gid))),
+        Aspect::Time => {
+            ("time", both(|own| format!("{}.{:09}", own.modified.seconds, own.modified.nanos)))
+        }
+        Aspect::Xattrs => ("xattrs", None),
+        Aspect::Links => ("links", None),
+        _ => ("other", None),
+    }
+}
+
+fn line(difference: &Difference) -> String {
+    let (word, detail) = describe(difference);
+    let kind = difference.first.or(difference.second).map_or(Kind::File, |own| own.kind);
+    let detail = detail.map(|text| format!(" ({text})")).unwrap_or_default();
+    format!("{word:8}{}{detail}", shown(&difference.path, kind))
+}
+
+fn summary(compared: &CompareReport) -> Extra {
+    let to_json = |difference: &Difference| {
+        let (word, detail) = describe(difference);
+        let mut object = Map::new();
+        put_path(&mut object, "path", &difference.path);
+        object.insert("difference".into(), word.into());
+        object.extend(detail.map(|detail| ("detail".into(), detail.into())));
+        Value::Object(object)
+    };
+    let mut extra = Extra::default();
+    extra.lines.push(count(compared.difference_count, "difference", "differences"));
+    extra.fields.insert("differences".into(), compared.differences.iter().map(to_json).collect());
+    extra.fields.insert("difference_count".into(), compared.difference_count.into());
+    extra
+}
