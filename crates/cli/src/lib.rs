@@ -10,6 +10,8 @@ mod flags;
 mod gnu;
 mod lists;
 mod pfutils;
+#[cfg(feature = "pg")]
+mod pg;
 mod probe;
 mod quote;
 mod shared;
@@ -59,6 +61,8 @@ const COMMANDS: &[Command] = &[
     Command { words: &["cmp"], define: cmp::define, run: cmp::run },
     Command { words: &["probe"], define: probe::define, run: probe::run },
     Command { words: &["cat"], define: cat::define, run: cat::run },
+    #[cfg(feature = "pg")]
+    Command { words: &["pg"], define: pg::define, run: pg::run },
 ];
 
 /// Every command with its flags and help.

@@ -3,7 +3,7 @@
 //! One lock orders it all, so lines stay whole and never mix with the progress display.
 
 mod progress;
-mod summary;
+pub mod summary;
 pub mod units;
 
 use std::io::{self, IsTerminal, Write};

@@ -1,0 +1,206 @@
+//! TLS as libpq's `sslmode` asks for it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use postgres_protocol::message::frontend;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    StreamOwned,
+};
+
+use super::parameters::{Address, Connection, in_home};
+use super::stream::{Patience, Stream};
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::files;
+
+const SYSTEM_ROOTS: &[&str] = &[
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Mode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+impl Mode {
+    pub fn of(connection: &Connection) -> Result<Self> {
+        for key in ["channel_binding", "gssencmode"] {
+            if connection.get(key) == Some("require") {
+                bail!(Invalid, "{key}=require is not supported; sslmode=verify-full is");
+            }
+        }
+        let trusts_system = connection.get("sslrootcert") == Some("system");
+        Ok(match connection.get("sslmode") {
+            Some("verify-full") => Self::VerifyFull,
+            None if trusts_system => Self::VerifyFull,
+            _ if trusts_system => bail!(Invalid, "sslrootcert=system needs sslmode=verify-full"),
+            Some("disable") => Self::Disable,
+            Some("allow") => Self::Allow,
+            Some("prefer") | None => Self::Prefer,
+            Some("require") => Self::Require,
+            Some("verify-ca") => Self::VerifyCa,
+            Some(other) => bail!(Invalid, "there is no sslmode {other:?}"),
+        })
+    }
+
+    /// Whether each attempt, in order, asks for TLS.
+    pub fn attempts(self) -> &'static [bool] {
+        match self {
+            Self::Disable => &[false],
+            Self::Allow => &[false, true],
+            Self::Prefer => &[true, false],
+            _ => &[true],
+        }
+    }
+}
+
+/// Encrypts a new connection, or returns nothing if the server does not offer that.
+pub(super) fn upgrade(
+    mut stream: Stream,
+    connection: &Connection,
+    address: &Address,
+    patience: Patience<'_>,
+) -> Result<Option<Stream>> {
+    let mut request = BytesMut::new();
+    frontend::ssl_request(&mut request);
+    stream.send(&request)?;
+    // Exactly one byte, so that nothing unencrypted is taken for part of the session.
+    let mut answer = [0];
+    stream.read(&mut answer, patience)?;
+    let (Stream::Tcp(mut socket), b"S") = (stream, &answer) else { return Ok(None) };
+    let name = ServerName::try_from(address.host.clone()).map_err(failed)?;
+    let mut tls = ClientConnection::new(Arc::new(config(connection)?), name).map_err(failed)?;
+    while tls.is_handshaking() {
+        patience.retry(|| tls.complete_io(&mut socket)).map_err(|error| error.during("TLS"))?;
+    }
+    Ok(Some(Stream::Tls(Box::new(StreamOwned::new(tls, socket)))))
+}
+
+fn failed(error: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Connection, format!("TLS: {error}"))
+}
+
+fn config(connection: &Connection) -> Result<ClientConfig> {
+    let mode = Mode::of(connection)?;
+    let file = |key, default: &str| {
+        let default = || in_home(".postgresql").map(|folder| folder.join(default));
+        connection.get(key).map(PathBuf::from).or_else(|| default().filter(|path| path.exists()))
+    };
+    let roots = match connection.get("sslrootcert") {
+        Some("system") => std::env::var_os("SSL_CERT_FILE")
+            .map(PathBuf::from)
+            .or_else(|| SYSTEM_ROOTS.iter().map(PathBuf::from).find(|path| path.exists())),
+        _ => file("sslrootcert", "root.crt"),
+    };
+    let roots = match roots {
+        Some(path) if mode >= Mode::Require => Some(certificates(&path)?),
+        None if mode >= Mode::VerifyCa => {
+            bail!(Invalid, "verifying the server takes sslrootcert or ~/.postgresql/root.crt")
+        }
+        _ => None,
+    };
+    // rustls discourages ring only because it has no post-quantum key exchange.
+    #[allow(deprecated)]
+    let provider = crypto::ring::default_provider();
+    let algorithms = provider.signature_verification_algorithms;
+    let verifier = Verifier { roots, checks_name: mode == Mode::VerifyFull, algorithms };
+    let builder = ClientConfig::builder_with_provider(provider.into());
+    let builder = builder.with_safe_default_protocol_versions().map_err(failed)?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    match file("sslcert", "postgresql.crt").zip(file("sslkey", "postgresql.key")) {
+        Some((chain, key)) => {
+            let Ok(key) = PrivateKeyDer::from_pem_slice(&files::read(&key)?) else {
+                bail!(Invalid, "{key:?} holds no unencrypted private key in PEM form");
+            };
+            builder.with_client_auth_cert(certificates(&chain)?, key).map_err(failed)
+        }
+        None => Ok(builder.with_no_client_auth()),
+    }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_slice_iter(&files::read(path)?).flatten().collect();
+    if found.is_empty() {
+        bail!(Invalid, "{path:?} holds no certificate in PEM form");
+    }
+    Ok(found)
+}
+
+#[derive(Debug)]
+struct Verifier {
+    /// Without roots the connection is encrypted, and anyone may be at its other end.
+    roots: Option<Vec<CertificateDer<'static>>>,
+    checks_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+type Verdict<T> = std::result::Result<T, rustls::Error>;
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        server: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Verdict<ServerCertVerified> {
+        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        let parsed = ParsedCertificate::try_from(server)?;
+        // A self-signed certificate is commonly its own root, which is no chain to webpki.
+        if !roots.iter().any(|root| root == server) {
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(roots.iter().cloned());
+            let algorithms = self.algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(&parsed, &store, chain, now, algorithms)?;
+        }
+        if self.checks_name {
+            verify_server_name(&parsed, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        server: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        match self.roots {
+            Some(_) => crypto::verify_tls12_signature(message, server, signed, &self.algorithms),
+            None => Ok(HandshakeSignatureValid::assertion()),
+        }
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        server: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        match self.roots {
+            Some(_) => crypto::verify_tls13_signature(message, server, signed, &self.algorithms),
+            // The key proves nothing then, and webpki cannot read X.509 version 1.
+            None => Ok(HandshakeSignatureValid::assertion()),
+        }
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
