@@ -1,0 +1,143 @@
+"""Users, roles, passwords and the ways of naming a server."""
+
+import shlex
+import shutil
+import stat
+
+import pytest
+
+from labkit.postgres import OWNER, output, reserved_port
+
+PASSWORD = "se:sa\\me @%'"
+
+
+def admit(source, *rules):
+    (source.data / "pg_hba.conf").write_text("\n".join(rules) + "\n")
+    source.stop()
+    return source
+
+
+def private(path, text):
+    path.write_text(text)
+    path.chmod(0o600)
+    return path
+
+
+def test_trap_19_root_acts_as_the_owner(site, source):
+    admit(source, "local all postgres peer").start()
+    uri = site.branch(source)
+    branch = site.root / "branch"
+    assert {path.owner() for path in [branch, *branch.rglob("*")]} == {OWNER}
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (branch, branch / "data")] == [0o700] * 2
+    status = site.sql(uri, "SELECT pg_read_file('/proc/self/status')").splitlines()
+    users = next(line for line in status if line.startswith("Uid:")).split()[1:]
+    assert users == [str(branch.stat().st_uid)] * 4
+    site.pg("clone", "template1", "new", "-h", source.run, "-p", source.port)
+
+
+def test_an_empty_folder_of_roots_is_used_or_given_back(site, source, once):
+    (site.root / "branch").mkdir(mode=0o751)
+    site.refused("branch", source.data, site.root / "branch", "-U", "absent")
+    found = (site.root / "branch").stat()
+    assert (found.st_uid, found.st_gid, stat.S_IMODE(found.st_mode)) == (0, 0, 0o751)
+    assert site.sql(site.branch(source), "TABLE t") == "1"
+
+
+def test_the_owner_needs_no_root(site, source, once):
+    folder = site.folder("own") / "branch"
+    assert (
+        site.sql(site.pg("branch", source.data, folder, user=OWNER).out.strip(), "TABLE t") == "1"
+    )
+    site.pg("drop", folder, user=OWNER)
+    assert not folder.exists()
+
+
+def test_anyone_else_gets_a_sudo_line_that_works(site, source, once):
+    folder = site.root / "a branch"
+    arguments = ["branch", source.data, folder, "-d", "user=postgres password=secret"]
+    complaint = site.refused(*arguments, user="nobody", PGAPPNAME="x")
+    sudo, kept, *command = shlex.split(complaint.splitlines()[-1])
+    assert (sudo, kept) == ("sudo", "--preserve-env=PGAPPNAME") and "secret" not in complaint
+    assert site.sql(output(*command), "TABLE t") == "1"
+    for action in ["list", "start", "stop", "reset", "drop"]:
+        assert f"sudo {site.program} pg {action} " in site.refused(action, folder, user="nobody")
+    source.run.chmod(0o755)
+    address = ["-h", source.run, "-p", source.port]
+    assert "sudo " in site.refused("clone", "template1", "new", *address, user="nobody")
+
+
+def test_trap_19_a_role_with_few_rights_is_enough(site, source):
+    functions = ["pg_backup_start", "pg_backup_stop"]
+    if site.build.major < 15:
+        functions = ["pg_start_backup", "pg_stop_backup(bool, bool)"]
+    source.sql("CREATE ROLE copier LOGIN")
+    assert "REPLICATION" in site.refused("branch", source.data, site.root / "branch", "-Ucopier")
+    source.sql("ALTER ROLE copier REPLICATION", "GRANT pg_read_all_settings TO copier")
+    source.sql(f"GRANT EXECUTE ON FUNCTION {', '.join(functions)} TO copier")
+    assert site.sql(site.branch(source, PGUSER="copier"), "SELECT current_user") == "copier"
+
+
+@pytest.mark.parametrize("method", ["scram-sha-256", "md5", "password"])
+def test_passwords_come_from_wherever_libpq_finds_them(site, source, method, once):
+    encryption = "md5" if method == "md5" else "scram-sha-256"
+    create = f"CREATE ROLE ann SUPERUSER LOGIN PASSWORD $${PASSWORD}$$"
+    source.sql(f"SET password_encryption = '{encryption}'", create)
+    admit(source, f"local all ann {method}").start()
+    line = "localhost:6543:*:ann:se\\:sa\\\\me @%'"
+    passfile = private(site.root / ".pgpass", f"\ufeff# Mine\r\n\r\n*:*:*:bob:x\r\n{line}\r\n")
+    services = f"[s]\r\nhost={source.run}\r\nport=6543\r\nuser=ann\r\npassword={PASSWORD}\r\n"
+    address = {"PGHOST": source.run, "PGPORT": source.port, "PGUSER": "ann"}
+    uri = source.uri(user="ann")
+    ways = [
+        ([], address | {"PGPASSWORD": PASSWORD}),
+        ([], address | {"HOME": site.root}),
+        (["-d", uri], {"PGPASSFILE": passfile}),
+        (["-d", uri + "&password=se%3Asa%5Cme%20%40%25'"], {}),
+        (
+            ["-h", source.run],
+            {"PGSERVICE": "s", "PGSERVICEFILE": private(site.root / "s", services)},
+        ),
+    ]
+    for flags, variables in ways:
+        assert "exists already" in site.refused(
+            "clone", "template1", "template0", *flags, **variables
+        )
+
+    arguments = ["branch", source.data, site.root / "branch"]
+    complaint = site.refused(*arguments, "-d", "user=ann password=wrong-secret")
+    assert "authentication failed" in complaint and "secret" not in complaint
+    done = site.pg(*arguments, "--json", "-d", uri + "&password=se%3Asa%5Cme%20%40%25'")
+    record = (site.root / "branch/offcopy-branch.json").read_text()
+    assert "password" not in done.out + done.err + record
+    passfile.chmod(0o644)
+    assert "0600" in site.refused("reset", site.root / "branch", HOME=site.root)
+    site.pg("reset", site.root / "branch", PGPASSWORD=PASSWORD)
+
+
+def test_a_misplaced_connection_string_is_not_repeated(site, once):
+    uri = f"postgresql://ann:secret@/db?host={site.root}"
+    for arguments in [["branch", uri, site.root / "branch"], ["clone", "a", "b", uri]]:
+        complaint = site.refused(*arguments, status=2)
+        assert "--dbname" in complaint and "secret" not in complaint
+
+
+def test_tls_is_used_and_verified(site, stack, once):
+    source = site.server(ssl="on")
+    source.port = stack.enter_context(reserved_port())
+    request = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-subj", "/CN=test"]
+    request += ["-pkeyopt", "ec_paramgen_curve:P-256", "-addext", "subjectAltName=IP:127.0.0.1"]
+    for stem in [source.data / "server", source.run / "other"]:
+        output(*request, "-keyout", f"{stem}.key", "-out", f"{stem}.crt", user=OWNER)
+    admit(source, "hostssl all all 127.0.0.1/32 trust").start(listen="127.0.0.1")
+    root = shutil.copy(source.data / "server.crt", site.root)
+    uri = f"postgresql://postgres@127.0.0.1:{source.port}/postgres?"
+
+    def outcome(parameters):
+        return site.refused("clone", "template1", "template0", "-d", uri + parameters)
+
+    for parameters in ["", "sslmode=allow", f"sslmode=verify-full&sslrootcert={root}"]:
+        assert "exists already" in outcome(parameters)
+    assert "pg_hba.conf" in outcome("sslmode=disable")
+    assert "certificate" in outcome(f"sslmode=verify-ca&sslrootcert={source.run}/other.crt")
+    misnamed = f"host=other.invalid&hostaddr=127.0.0.1&sslmode=verify-full&sslrootcert={root}"
+    assert "not valid for name" in outcome(misnamed)
