@@ -30,6 +30,7 @@ enum Key {
     TargetDirectory,
     Update,
     Verbose,
+    Verify,
 }
 
 /// Of `-f`, `-i` and `-n`, the last one counts.
@@ -61,7 +62,9 @@ const SYNTAX: Syntax<Key> = Syntax {
         flag(Key::Update, "u", "update", "Replace which files: older (without a value), all, none or none-fail").may_take("WHICH"),
         flag(Key::Verbose, "v", "verbose", "Print each entry as it is moved"),
     ],
-    extensions: &[],
+    extensions: &[
+        flag(Key::Verify, "", "verify", "Read each copy back from storage before its source is removed"),
+    ],
     notes: "Across filesystems a source is removed only after its copy is whole, durable and in place. What changed meanwhile stays, and is reported.\n\n\
         CONTROL is none, simple, numbered or existing (numbered if such a backup exists). The variables VERSION_CONTROL and SIMPLE_BACKUP_SUFFIX give the defaults.",
 };
@@ -76,6 +79,7 @@ struct Flags {
     targets: Targets,
     update: Update,
     verbose: bool,
+    verify: bool,
 }
 
 impl Flags {
@@ -95,6 +99,7 @@ impl Flags {
             Key::TargetDirectory => self.targets.set_directory(value)?,
             Key::Update => self.update = Update::parse(value)?,
             Key::Verbose => self.verbose = true,
+            Key::Verify => self.verify = true,
         }
         Ok(())
     }
@@ -142,7 +147,10 @@ pub fn run(invocation: Invocation) -> u8 {
         let listener = |event: &Event<'_>| moving.show(event);
         // Only operands can meet a question or a backup, and they meet it one at a time.
         let job = console.job().policy(&moving).on_event(&listener);
-        let options = MoveOptions::new().rename_only(flags.no_copy).exchange(flags.exchange);
+        let options = MoveOptions::new()
+            .rename_only(flags.no_copy)
+            .exchange(flags.exchange)
+            .verify(flags.verify);
         let status = console.finish(&job.move_all(pairs, &options), Extra::default());
         Ok(if moving.overwrite.was_declined() { FAILURE } else { status })
     })

@@ -58,7 +58,9 @@ impl Output<'_> {
         let Some(offset) = comparison.first_difference(limit, &mut scratch.buffer)? else {
             return Ok(());
         };
-        input.check_unchanged()?;
+        input
+            .check_unchanged()
+            .map_err(|error| input.entry.error(Operation::Verify, error.cause().clone()))?;
         let detail = format!("at offset {offset}");
         Err(entry.error(Operation::Verify, Cause::Mismatch).with_detail(detail))
     }

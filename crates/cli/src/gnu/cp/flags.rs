@@ -1,11 +1,13 @@
 //! The flags of `cp`, as they are given.
 
 use std::ffi::OsStr;
+use std::num::NonZeroU64;
 use std::os::unix::ffi::OsStrExt;
 
 use offcopy_core::{Follow, Reflink, Sparse};
 
 use crate::Invocation;
+use crate::console::units::parse_rate;
 use crate::flags::flag;
 use crate::gnu::backup::BackupFlags;
 use crate::gnu::getopt::{Given, Syntax, choose};
@@ -18,6 +20,7 @@ pub enum Key {
     Archive,
     AttributesOnly,
     Backup,
+    Bwlimit,
     Context,
     CopyContents,
     Debug,
@@ -45,6 +48,7 @@ pub enum Key {
     TargetDirectory,
     Update,
     Verbose,
+    Verify,
 }
 
 #[rustfmt::skip]
@@ -86,6 +90,8 @@ pub const SYNTAX: Syntax<Key> = Syntax {
         flag(Key::Context, "Z", "context", "Accepted and ignored, as on a system without SELinux").may_take("CONTEXT"),
     ],
     extensions: &[
+        flag(Key::Bwlimit, "", "bwlimit", "Move at most RATE a second, such as 50M; a bare number is KiB").takes("RATE"),
+        flag(Key::Verify, "", "verify", "Read each copy back from storage and compare it with its source"),
         flag(Key::Fsync, "", "fsync", "Make the copy durable before exiting"),
         flag(Key::ScanHoles, "", "scan-holes", "Find holes by reading every byte, where the filesystem's map cannot be trusted"),
     ],
@@ -115,6 +121,7 @@ pub struct Flags {
     pub attributes: Attributes,
     pub attributes_only: bool,
     pub backup: BackupFlags,
+    pub bwlimit: Option<NonZeroU64>,
     pub copy_contents: bool,
     pub debug: bool,
     pub follow: Option<Follow>,
@@ -133,6 +140,7 @@ pub struct Flags {
     pub targets: Targets,
     pub update: Update,
     pub verbose: bool,
+    pub verify: bool,
 }
 
 impl Attributes {
@@ -182,6 +190,11 @@ impl Flags {
             }
             (Key::AttributesOnly, _) => self.attributes_only = true,
             (Key::Backup, control) => self.backup.set_control(control),
+            (Key::Bwlimit, rate) => {
+                let rate = parse_rate(&rate.unwrap_or_default().to_string_lossy());
+                let invalid = |why| Exit::Misuse(format!("invalid argument for --bwlimit: {why}"));
+                self.bwlimit = NonZeroU64::new(rate.map_err(invalid)?);
+            }
             (Key::Context, None) => {}
             (Key::Context, Some(_)) => {
                 let message = "warning: ignoring --context; it requires an SELinux-enabled kernel";
@@ -219,6 +232,7 @@ impl Flags {
             (Key::TargetDirectory, directory) => self.targets.set_directory(directory)?,
             (Key::Update, which) => self.update = Update::parse(which)?,
             (Key::Verbose, _) => self.verbose = true,
+            (Key::Verify, _) => self.verify = true,
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! `offcopy cp`.
 
 mod flags;
+mod hint;
 mod settings;
 
 use std::collections::HashMap;
@@ -57,6 +58,7 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
 
     let listener = |event: &Event<'_>| copy.show(event);
     let job = console.job().ordered(copy.overwrite.needs_order()).policy(&copy).on_event(&listener);
+    let job = job.bandwidth(flags.bwlimit);
     let mut report = job.copy_all(pairs.iter().map(|pair| (&pair.0, &pair.1)), &options);
     if whole_paths && report.stopped.is_none() {
         let (job, preserve) = (console.job().ordered(true), preserve.xattrs(Keep::No).links(false));
@@ -65,6 +67,7 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
     }
     report.error_count += errors.len() as u64;
     report.errors.extend(errors);
+    hint::suggest_sync(console, &report, &flags, follow, &pairs);
     let status = console.finish(&report, Extra::default());
     Ok(if copy.overwrite.was_declined() { FAILURE } else { status })
 }

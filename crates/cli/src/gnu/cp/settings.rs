@@ -66,6 +66,7 @@ impl Settings {
             .sparse(flags.sparse)
             .force(flags.force)
             .durable(flags.fsync)
+            .verify(flags.verify)
             .one_file_system(flags.one_file_system)
             .read_special_files(reads_special_files)
             .default_modes(attributes.mode_refused)

@@ -45,6 +45,7 @@ pub struct CopyOptions {
     pub(crate) data: DataOptions,
     pub(crate) force: bool,
     pub(crate) durable: bool,
+    pub(crate) verify: bool,
     pub(crate) one_file_system: bool,
     pub(crate) read_special_files: bool,
     pub(crate) default_modes: bool,
@@ -115,6 +116,12 @@ impl CopyOptions {
     /// Makes every copy and its name durable before the job ends.
     pub fn durable(self, durable: bool) -> Self {
         Self { durable, ..self }
+    }
+
+    /// Reads each file back from storage and compares it with its source. One that differs is
+    /// removed, or emptied if it existed before.
+    pub fn verify(self, verify: bool) -> Self {
+        Self { verify, ..self }
     }
 
     /// Copies a directory on another filesystem than its operand's, but not its contents.

@@ -118,6 +118,15 @@ impl Copier<'_> {
                 Ok(bytes) => engine.run.emit(Event::Copied { destination, bytes }),
                 Err(error) => return Err(abandon(output, error)),
             }
+            if self.options.verify
+                && let Err(error) = output.verify(engine, input, scratch)
+            {
+                // A copy that merely could not be checked may be the only one, as from a pipe.
+                if error.operation() != Operation::Verify || *error.cause() == Cause::Mismatch {
+                    output.discard();
+                }
+                return Err(error);
+            }
         }
         let existed = output.existing.is_some();
         let named = Attributes {

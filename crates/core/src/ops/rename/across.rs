@@ -78,7 +78,8 @@ impl Mover<'_> {
         let ledger = Ledger::new(&engine.run, staged.len());
         let best = Keep::IfPossible;
         let preserve = Preserve::all().mode(best).owner(best).times(best);
-        let options = &CopyOptions::archive().preserve(preserve).durable(true);
+        let options =
+            &CopyOptions::archive().preserve(preserve).durable(true).verify(self.options.verify);
         let (policy, links, witness) = (&DefaultPolicy, &self.links, Some(&ledger as _));
         Copier { engine, options, policy, operands: &staged, links, witness }.run();
 

@@ -30,6 +30,7 @@ const TOGETHER: usize = 1024;
 pub struct MoveOptions {
     rename_only: bool,
     exchange: bool,
+    verify: bool,
 }
 
 impl MoveOptions {
@@ -41,6 +42,11 @@ impl MoveOptions {
     /// Fails with `EXDEV` instead of copying to another filesystem.
     pub fn rename_only(self, rename_only: bool) -> Self {
         Self { rename_only, ..self }
+    }
+
+    /// Where a move has to copy, reads each file back from storage before its source is removed.
+    pub fn verify(self, verify: bool) -> Self {
+        Self { verify, ..self }
     }
 
     /// Swaps the source and the destination atomically. Both must exist, on one filesystem.
