@@ -8,12 +8,16 @@ mod cmp;
 mod console;
 mod flags;
 mod gnu;
+#[cfg(feature = "nbd")]
+mod image;
 mod lists;
 mod pfutils;
 #[cfg(feature = "pg")]
 mod pg;
 mod probe;
 mod quote;
+#[cfg(feature = "nbd")]
+mod serve_nbd;
 mod shared;
 mod signals;
 mod sync;
@@ -63,6 +67,10 @@ const COMMANDS: &[Command] = &[
     Command { words: &["cat"], define: cat::define, run: cat::run },
     #[cfg(feature = "pg")]
     Command { words: &["pg"], define: pg::define, run: pg::run },
+    #[cfg(feature = "nbd")]
+    Command { words: &["image"], define: image::define, run: image::run },
+    #[cfg(feature = "nbd")]
+    Command { words: &["serve", "nbd"], define: serve_nbd::define, run: serve_nbd::run },
 ];
 
 /// Every command with its flags and help.

@@ -79,6 +79,14 @@ operations! {
     ReadXattr "getxattr" "read the extended attributes of",
     /// Setting an extended attribute.
     SetXattr "setxattr" "set the extended attributes of",
+    /// Asking where an image has holes.
+    Map "map" "map",
+    /// Reaching a server.
+    Connect "connect" "connect to",
+    /// Opening a socket for clients.
+    Listen "listen" "listen on",
+    /// Answering a client.
+    Serve "serve" "serve",
     /// Copying an entry as a whole.
     Copy "copy" "copy",
     /// Making one entry equal to another.

@@ -1,0 +1,196 @@
+//! `offcopy image`: copies a disk image between files, block devices, NBD exports and pipes.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use offcopy_core::{Event, Operation};
+use offcopy_nbd::unstable::{Format, ImageCopy, Location, Outcome, Plan, Zeroing};
+use serde_json::json;
+
+use crate::console::units::size;
+use crate::console::{Console, Extra, describe};
+use crate::shared::Shared;
+use crate::{Invocation, MISUSE, signals};
+
+const MORE: &str = "\
+SRC and DST are each a file, a block device, - for a pipe, or an NBD URI:
+  nbd://HOST[:PORT][/EXPORT]        nbd+unix:///[EXPORT]?socket=PATH
+With nbds or nbds+unix, TLS is required.
+
+A raw file is replaced. Any other destination keeps its size, and its bytes past the source's end.
+
+Examples:
+  offcopy image guest.raw nbd://storage/volume7
+  offcopy image --from-format qcow2 guest.qcow2 /dev/vg0/guest
+  zstdcat guest.raw.zst | offcopy image - guest.raw";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Zero {
+    /// Choose the cheapest way that the destination offers
+    Auto,
+    /// Zero each hole, whatever the destination says that it holds
+    Holes,
+    /// Zero everything first, even if that is slow
+    Prezero,
+    /// Write zeros like data
+    Write,
+}
+
+#[derive(Args)]
+struct Arguments {
+    /// The image to read
+    #[arg(value_name = "SRC", value_parser = location())]
+    source: Location,
+    /// Where to write it
+    #[arg(value_name = "DST", value_parser = location())]
+    destination: Location,
+    /// The source's format, which is never guessed; all but raw need qemu-nbd
+    #[arg(long, value_name = "FORMAT", value_parser = format())]
+    from_format: Option<Format>,
+    /// The destination's format; one that does not exist is created in it
+    #[arg(long, value_name = "FORMAT", value_parser = format())]
+    to_format: Option<Format>,
+    /// Let an image name other files, such as a backing file, and open them too
+    #[arg(long)]
+    allow_backing: bool,
+    /// How the destination gets its zeros
+    #[arg(long, value_name = "PLAN", default_value = "auto")]
+    zero: Zero,
+    /// Give the destination storage for its zeros too, instead of holes
+    #[arg(long)]
+    allocated: bool,
+    /// Read all of the source instead of trusting its map of holes
+    #[arg(long)]
+    no_extents: bool,
+    /// Read both images afterwards, holes included, and compare them
+    #[arg(long)]
+    verify: bool,
+    /// Give up on a server that is silent for this long; 0 waits for ever
+    #[arg(long, value_name = "SECONDS", default_value_t = ImageCopy::TIMEOUT.as_secs() as u32)]
+    timeout: u32,
+    /// For nbds: the folder with ca-cert.pem, and perhaps client-cert.pem and client-key.pem
+    #[arg(long, value_name = "DIR")]
+    tls_certificates: Option<PathBuf>,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+fn location() -> impl TypedValueParser<Value = Location> {
+    OsStringValueParser::new().try_map(|operand| Location::parse(&operand))
+}
+
+fn format() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(Format::NAMES).try_map(|name| Format::named(&name).ok_or("unknown"))
+}
+
+pub fn define() -> clap::Command {
+    Arguments::augment_args(clap::Command::new("image"))
+        .about("Copy a disk image between files, block devices, NBD servers and pipes")
+        .after_help(MORE)
+}
+
+impl Arguments {
+    /// What is wrong with this combination, if anything is.
+    fn conflict(&self) -> Option<&'static str> {
+        let is_pipe = |location| matches!(location, &Location::Standard);
+        let is_tls =
+            |location: &Location| matches!(location, Location::Export(uri, _) if uri.is_secure());
+        let converts = |format: Option<Format>| format.is_some_and(|format| format != Format::RAW);
+        let (from_pipe, to_pipe) = (is_pipe(&self.source), is_pipe(&self.destination));
+        if self.verify && (from_pipe || to_pipe) {
+            Some("--verify cannot read a pipe again")
+        } else if self.shared.json && to_pipe {
+            Some("--json and the image cannot both go to standard output")
+        } else if from_pipe && converts(self.from_format) || to_pipe && converts(self.to_format) {
+            Some("only raw images go through a pipe")
+        } else if self.tls_certificates.is_some()
+            && !is_tls(&self.source)
+            && !is_tls(&self.destination)
+        {
+            Some("--tls-certificates needs an nbds or nbds+unix URI")
+        } else {
+            None
+        }
+    }
+
+    fn settings(self) -> ImageCopy {
+        let mut copy = ImageCopy::new(self.source, self.destination);
+        copy.from_format = self.from_format;
+        copy.to_format = self.to_format;
+        copy.allow_backing = self.allow_backing;
+        copy.zeroing = match self.zero {
+            Zero::Auto => Zeroing::Auto,
+            Zero::Holes => Zeroing::Holes,
+            Zero::Prezero => Zeroing::Prezero,
+            Zero::Write => Zeroing::Write,
+        };
+        copy.allocated = self.allocated;
+        copy.ignore_extents = self.no_extents;
+        copy.verify = self.verify;
+        copy.jobs = self.shared.jobs;
+        copy.timeout = (self.timeout > 0).then(|| Duration::from_secs(self.timeout.into()));
+        copy.tls_certificates = self.tls_certificates;
+        copy
+    }
+}
+
+pub fn run(invocation: Invocation) -> u8 {
+    let arguments: Arguments = match invocation.parse(define()) {
+        Ok(arguments) => arguments,
+        Err(status) => return status,
+    };
+    let console = Console::new(&invocation, &arguments.shared);
+    if let Some(conflict) = arguments.conflict() {
+        console.complain(conflict);
+        return MISUSE;
+    }
+    let show = |event: &Event<'_>| match event {
+        Event::Warning(warning) if warning.operation() == Operation::Map => {
+            console.complain(&format!("warning: {}; treating it as data", describe(warning)));
+        }
+        Event::Warning(warning) => console.complain(&format!("warning: {}", describe(warning))),
+        event => console.show(event),
+    };
+    let outcome = arguments.settings().run(signals::cancel_on_signals(), &show);
+    console.finish(&outcome.report, extra(&outcome))
+}
+
+fn extra(outcome: &Outcome) -> Extra {
+    let (mut extra, zeros) = (Extra::default(), outcome.zeros);
+    if let Some(plan) = outcome.plan {
+        let meaning = match plan {
+            Plan::Engine => "from file to file, sharing blocks where the storage can",
+            Plan::Dense => "the source has no zeros",
+            Plan::Skip => "leave what is already zero",
+            Plan::Prezero => "zero ahead, then write the data",
+            Plan::Holes => "zero hole by hole",
+            Plan::Write => "write zeros like data",
+        };
+        extra.lines.push(format!("plan: {} ({meaning})", plan.name()));
+    }
+    if zeros != Default::default() {
+        extra.lines.push(format!(
+            "zeros: {} already there, {} zeroed ahead, {} zeroed by holes, {} written",
+            size(zeros.skipped),
+            size(zeros.prezeroed),
+            size(zeros.zeroed),
+            size(zeros.written),
+        ));
+    }
+    extra.lines.extend(outcome.verified.then(|| "verified: every byte is equal".into()));
+    let by_way = json!({
+        "skipped": zeros.skipped,
+        "prezeroed": zeros.prezeroed,
+        "zeroed": zeros.zeroed,
+        "written": zeros.written,
+    });
+    extra.fields.extend([
+        ("plan".into(), outcome.plan.map(Plan::name).into()),
+        ("zeros".into(), by_way),
+        ("connections".into(), outcome.report.workers.into()),
+        ("verified".into(), outcome.verified.into()),
+    ]);
+    extra
+}

@@ -1,0 +1,42 @@
+//! Locking an image in the way that qemu does, so that each of us keeps off what the other uses.
+//!
+//! A program takes a shared lock on byte 100 + N for each right N that it uses, and on byte 200 + N
+//! for each that it denies to others. Some other hypervisors lock the whole file exclusively.
+
+use std::os::fd::BorrowedFd;
+
+use rustix::io::Errno;
+
+use super::Access;
+use crate::fault::{Fault, Result};
+use crate::sys;
+
+const USES: u8 = 100;
+const DENIES: u8 = 200;
+const READ: u8 = 0;
+const WRITE: u8 = 1;
+const RESIZE: u8 = 3;
+
+/// Takes the locks first and then looks, so that of two rivals at least one sees the other.
+pub fn claim(fd: BorrowedFd<'_>, access: Access) -> Result<()> {
+    let writes = (access == Access::Write).then_some(USES + WRITE);
+    let mut bytes = [USES + READ, DENIES + WRITE, DENIES + RESIZE].into_iter().chain(writes);
+    let in_use = bytes.try_for_each(|byte| sys::share_byte(fd, byte)).and_then(|()| match access {
+        Access::Write => sys::is_locked(fd, None),
+        Access::Read => Ok(sys::is_locked(fd, Some(USES + WRITE))?
+            || sys::is_locked(fd, Some(DENIES + READ))?
+            || sys::is_locked_exclusively(fd)?),
+    });
+    match in_use {
+        Ok(true) | Err(Errno::AGAIN | Errno::ACCESS) => {
+            Err(Fault::new(Errno::BUSY, "it is locked by a running guest or another program"))
+        }
+        // Where the filesystem has no locks, no guest holds one.
+        Ok(false) | Err(_) => Ok(()),
+    }
+}
+
+pub fn release(fd: BorrowedFd<'_>) {
+    // If this fails, the program that was to take over says that the image is locked.
+    let _ = sys::unlock(fd);
+}

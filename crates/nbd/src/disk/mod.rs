@@ -1,0 +1,132 @@
+//! A regular file or a block device that holds an image, for the copy and for the server.
+
+mod locks;
+mod map;
+mod zero;
+
+use std::fs::{File, OpenOptions};
+use std::io::{Seek, SeekFrom};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+
+pub use map::Extent;
+use offcopy_core::Cause;
+use offcopy_core::unstable::sys;
+use rustix::fs::{self, OFlags};
+use rustix::io::Errno;
+pub use zero::{ZEROS, pieces};
+
+use crate::fault::{Fault, Result};
+use crate::lock;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+pub struct Disk {
+    file: File,
+    pub size: u64,
+    /// The size of a sector, if this is a block device.
+    pub sector: Option<u64>,
+    /// The last stretch that was found to be data.
+    known_data: Mutex<Range<u64>>,
+    /// Whether a device has shown that it zeroes without being sent zeros.
+    has_punched: AtomicBool,
+    flushes_begun: AtomicU64,
+    /// The number of the last flush that has ended, or the failure that ends all of them.
+    flushed: Mutex<Result<u64>>,
+}
+
+impl Disk {
+    /// Opens an image, unless it is mounted or in use in a way that conflicts with `access`.
+    pub fn open(path: &Path, access: Access) -> Result<Self> {
+        // Without O_CREAT, O_EXCL means nothing except on a block device. O_NONBLOCK is for a FIFO.
+        let opened = OpenOptions::new()
+            .read(true)
+            .write(access == Access::Write)
+            .custom_flags(libc::O_EXCL | libc::O_NONBLOCK | libc::O_NOCTTY)
+            .open(path);
+        let file = opened.map_err(|error| match Fault::from(error) {
+            fault if fault.is(Errno::BUSY) => Fault::new(Errno::BUSY, "it is mounted or in use"),
+            fault => fault,
+        })?;
+        fs::fcntl_setfl(&file, OFlags::empty())?;
+        Self::new(file, access)
+    }
+
+    pub fn new(mut file: File, access: Access) -> Result<Self> {
+        let sector = match file.metadata()?.file_type() {
+            kind if kind.is_file() => None,
+            kind if kind.is_block_device() => Some(fs::ioctl_blksszget(&file)?.into()),
+            kind if kind.is_dir() => return Err(Errno::ISDIR.into()),
+            _ => return Err(Fault::new(Errno::INVAL, "it is neither a file nor a block device")),
+        };
+        locks::claim(file.as_fd(), access)?;
+        Ok(Self {
+            size: file.seek(SeekFrom::End(0))?,
+            file,
+            sector,
+            known_data: Mutex::new(0..0),
+            has_punched: AtomicBool::new(false),
+            flushes_begun: AtomicU64::new(0),
+            flushed: Mutex::new(Ok(0)),
+        })
+    }
+
+    /// Lets another program lock the image. A device stays safe from being mounted.
+    pub fn hand_over(self) -> Option<File> {
+        self.sector.map(|_| {
+            locks::release(self.file.as_fd());
+            self.file
+        })
+    }
+
+    pub fn read(&self, mut buffer: &mut [u8], mut offset: u64) -> Result<()> {
+        while !buffer.is_empty() {
+            match sys::read_at(self.as_fd(), buffer, offset)? {
+                0 => return Err(Cause::Changed.into()),
+                len => (buffer, offset) = (&mut buffer[len..], offset + len as u64),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn write(&self, mut data: &[u8], mut offset: u64) -> Result<()> {
+        while !data.is_empty() {
+            match sys::write_at(self.as_fd(), data, offset)? {
+                0 => return Err(Errno::NOSPC.into()),
+                len => (data, offset) = (&data[len..], offset + len as u64),
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes durable whatever any thread has written. Callers that wait together share one flush.
+    ///
+    /// Linux reports lost writes only once, so after a failure every later flush fails too.
+    pub fn flush(&self) -> Result<()> {
+        let begun_before = self.flushes_begun.load(SeqCst);
+        let mut flushed = lock(&self.flushed);
+        if flushed.clone()? <= begun_before {
+            let number = self.flushes_begun.fetch_add(1, SeqCst) + 1;
+            *flushed = self.file.sync_data().map(|()| number).map_err(Fault::from);
+        }
+        flushed.clone().map(drop)
+    }
+
+    pub fn close(self) -> Result<()> {
+        Ok(sys::close(self.file.into())?)
+    }
+}
+
+impl AsFd for Disk {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}

@@ -1,0 +1,113 @@
+//! The socket that a server listens on: its own, or one that it was started with.
+
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use offcopy_core::{Error, Operation};
+use rustix::event::PollFlags;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketFlags, sockopt};
+
+use super::{Stream, TICK, new_socket, ready, unix_address};
+use crate::fault::{During, Fault, Result};
+use crate::sys;
+use crate::uri::Address;
+
+const BACKLOG: i32 = 128;
+
+/// A socket that accepts clients.
+#[derive(Debug)]
+pub struct Listener {
+    socket: OwnedFd,
+    /// The socket's file and its inode, if it was made here.
+    made: Option<(PathBuf, u64)>,
+}
+
+impl Listener {
+    /// Listens at `address`. A socket's file that no server stands behind is replaced.
+    pub fn bind(address: &Address) -> std::result::Result<Self, Error> {
+        match address {
+            Address::Unix(path) => Self::bind_unix(path).during(Operation::Listen, path),
+            Address::Tcp(host, port) => TcpListener::bind((host.as_str(), *port))
+                .map_err(Fault::from)
+                .and_then(|listener| Self::adopt(listener.into()))
+                .during(Operation::Listen, Path::new(&format!("{host}:{port}"))),
+        }
+    }
+
+    fn bind_unix(path: &Path) -> Result<Self> {
+        let (socket, address) = (new_socket(AddressFamily::UNIX)?, unix_address(path)?);
+        match fs::symlink_metadata(path) {
+            Ok(found) if !found.file_type().is_socket() => {
+                return Err(Fault::new(Errno::EXIST, "it is not a socket"));
+            }
+            Ok(_) => match net::connect(new_socket(AddressFamily::UNIX)?, &address) {
+                Err(Errno::CONNREFUSED) => fs::remove_file(path)?,
+                _ => return Err(Errno::ADDRINUSE.into()),
+            },
+            Err(_) => {}
+        }
+        net::bind(&socket, &address)?;
+        net::listen(&socket, BACKLOG)?;
+        let made = fs::symlink_metadata(path).ok().map(|made| (path.into(), made.ino()));
+        Ok(Self { socket, made })
+    }
+
+    /// The socket that this process was started with by systemd's convention, if there is one.
+    pub fn activated() -> Option<std::result::Result<Self, Error>> {
+        env::var("LISTEN_PID").ok().filter(|pid| pid.parse() == Ok(std::process::id()))?;
+        let adopted = match env::var("LISTEN_FDS").as_deref() {
+            Ok("1") => sys::first_passed_descriptor().map_err(Fault::from).and_then(Self::adopt),
+            _ => Err(Fault::new(Errno::INVAL, "LISTEN_FDS must be 1")),
+        };
+        Some(adopted.during(Operation::Listen, Path::new("descriptor 3")))
+    }
+
+    fn adopt(socket: OwnedFd) -> Result<Self> {
+        if !sockopt::socket_acceptconn(&socket)? {
+            return Err(Fault::new(Errno::INVAL, "it is not a listening socket"));
+        }
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        Ok(Self { socket, made: None })
+    }
+
+    /// The address and port, unless it is a Unix socket.
+    pub fn tcp_address(&self) -> Option<SocketAddr> {
+        net::getsockname(&self.socket).ok()?.try_into().ok()
+    }
+
+    /// Waits briefly for a client, and returns it with words that identify it.
+    pub(crate) fn accept(&self) -> Result<Option<(Stream, String)>> {
+        ready(&self.socket, PollFlags::IN)?;
+        match net::acceptfrom_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
+            Ok((socket, from)) => {
+                let name = match from.and_then(|from| SocketAddr::try_from(from).ok()) {
+                    Some(address) => address.to_string(),
+                    None => "a local client".into(),
+                };
+                Ok(Some((Stream::new(socket), name)))
+            }
+            Err(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => {
+                std::thread::sleep(TICK);
+                Ok(None)
+            }
+            Err(errno @ (Errno::BADF | Errno::INVAL | Errno::NOTSOCK)) => Err(errno.into()),
+            // No client, or trouble with one that has not begun.
+            Err(_) => Ok(None),
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Some((path, inode)) = &self.made
+            && fs::symlink_metadata(path).is_ok_and(|now| now.ino() == *inode)
+        {
+            // The next server replaces a file that stays.
+            let _ = fs::remove_file(path);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Answering reads, piece by piece. Without TLS, large pieces go from the page cache through a pipe
+//! to the socket, and are never copied here. The pipe lets errors show before the reply begins.
+
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+
+use offcopy_core::Operation;
+use rustix::event::PollFlags;
+use rustix::io::Errno;
+use rustix::pipe::{self, PipeFlags, SpliceFlags};
+
+use super::session::{PIECE, Session};
+use crate::disk::{Disk, pieces};
+use crate::fault::Result;
+use crate::lock;
+use crate::wire::transmission::Request;
+
+/// Below this, copying costs less than the further system calls.
+const SPLICE_FROM: usize = 32 << 10;
+
+/// What one thread keeps between requests.
+#[derive(Default)]
+pub struct Buffers {
+    data: Vec<u8>,
+    /// The ends for reading and writing, or `Some(None)` once splicing has failed.
+    pipe: Option<Option<(OwnedFd, OwnedFd)>>,
+}
+
+impl Buffers {
+    pub fn data(&mut self, len: usize) -> &mut [u8] {
+        self.data.resize(len.max(self.data.len()), 0);
+        &mut self.data[..len]
+    }
+
+    /// Moves `range` into the pipe and returns the end to take it from. After any failure plain
+    /// reading takes over, and finds out whether anything is wrong.
+    fn fill_pipe(&mut self, disk: &Disk, range: &Range<u64>) -> Option<&OwnedFd> {
+        let open = || {
+            let (out, into) = pipe::pipe_with(PipeFlags::CLOEXEC).ok()?;
+            // A piece that is not aligned touches one page more.
+            pipe::fcntl_setpipe_size(&into, 2 * PIECE as usize).ok().map(|_| (out, into))
+        };
+        let ends = self.pipe.get_or_insert_with(open);
+        let mut at = range.start;
+        while at < range.end {
+            let (into, left) = (&ends.as_ref()?.1, (range.end - at) as usize);
+            let moved = pipe::splice(disk, Some(&mut at), into, None, left, SpliceFlags::NONBLOCK);
+            if matches!(moved, Ok(0) | Err(_)) {
+                *ends = None;
+            }
+        }
+        ends.as_ref().map(|(out, _)| out)
+    }
+}
+
+impl Session<'_> {
+    pub fn read(&self, request: &Request, buffers: &mut Buffers) -> Result<()> {
+        let (disk, range) = (&self.server.disk, request.range());
+        if range.is_empty() {
+            return self.reply(request, Ok(()));
+        }
+        let mut sending = None;
+        for piece in pieces(range.clone(), PIECE) {
+            let len = (piece.end - piece.start) as usize;
+            let head = match self.agreed.structured {
+                true => request.data_chunk(piece.start, len, piece.end == range.end),
+                false if piece.start == range.start => request.simple_reply(0),
+                false => Vec::new(),
+            };
+            let splices = len >= SPLICE_FROM && !self.stream.is_encrypted();
+            if splices && let Some(pipe) = self.timed(0, || buffers.fill_pipe(disk, &piece)) {
+                sending.get_or_insert_with(|| lock(&self.sending));
+                self.stream.write_all(&head, &[], self.limit)?;
+                self.empty_pipe(pipe, len)?;
+                continue;
+            }
+            let data = buffers.data(len);
+            match self.timed(len, || disk.read(data, piece.start)) {
+                Ok(()) => {
+                    sending.get_or_insert_with(|| lock(&self.sending));
+                    self.stream.write_all(&head, data, self.limit)?;
+                }
+                // A simple reply that has begun can only be taken back by hanging up.
+                Err(fault) if head.is_empty() => return Err(fault),
+                Err(fault) => {
+                    drop(sending);
+                    return self.reply(request, Err(self.failed(Operation::Read, fault)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn empty_pipe(&self, pipe: &OwnedFd, mut left: usize) -> Result<()> {
+        while left > 0 {
+            match pipe::splice(pipe, None, self.stream, None, left, SpliceFlags::NONBLOCK) {
+                Ok(0) | Err(Errno::PIPE) => return Err(Errno::CONNRESET.into()),
+                Ok(len) => left -= len,
+                Err(Errno::AGAIN | Errno::INTR) => self.limit.wait(self.stream, PollFlags::OUT)?,
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    }
+}

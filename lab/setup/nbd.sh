@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+need_apt nbdkit libnbd-bin qemu-utils openssl strace time
