@@ -95,22 +95,16 @@ fn describe(difference: &Difference) -> (&'static str, Option<String>) {
         let (first, second) = difference.first.zip(difference.second)?;
         Some(format!("{} and {}", value(first), value(second)))
     };
-    match difference.aspect {
-        Aspect::Missing => ("missing", None),
-        Aspect::Extra => ("extra", None),
-        Aspect::Kind => ("type", both(|own| kind_name(own.kind).into())),
-        Aspect::Size => ("size", both(|own| own.size.to_string())),
-        Aspect::Content { offset, .. } => ("content", Some(format!("at offset {offset}"))),
-        Aspect::Target => ("target", None),
-        Aspect::Mode => ("mode", both(|own| format!("{:04o}", own.mode))),
-        Aspect::Owner => ("owner", both(|own| format!("{}:{}", own.uid, own.gid))),
-        Aspect::Time => {
-            ("time", both(|own| format!("{}.{:09}", own.modified.seconds, own.modified.nanos)))
-        }
-        Aspect::Xattrs => ("xattrs", None),
-        Aspect::Links => ("links", None),
-        _ => ("other", None),
-    }
+    let detail = match difference.aspect {
+        Aspect::Kind => both(|own| kind_name(own.kind).into()),
+        Aspect::Size => both(|own| own.size.to_string()),
+        Aspect::Content { offset, .. } => Some(format!("at offset {offset}")),
+        Aspect::Mode => both(|own| format!("{:04o}", own.mode)),
+        Aspect::Owner => both(|own| format!("{}:{}", own.uid, own.gid)),
+        Aspect::Time => both(|own| format!("{}.{:09}", own.modified.seconds, own.modified.nanos)),
+        _ => None,
+    };
+    (difference.aspect.name(), detail)
 }
 
 fn line(difference: &Difference) -> String {

@@ -51,8 +51,7 @@ impl<K: Copy> Flag<K> {
             .short(letters.next())
             .visible_short_aliases(letters)
             .long(Some(self.long).filter(|long| !long.is_empty()))
-            .help(self.help)
-            .hide(self.help.is_empty());
+            .help(self.help);
         match self.value {
             Value::None => arg.action(ArgAction::SetTrue),
             Value::Required(name) => arg.value_name(name),

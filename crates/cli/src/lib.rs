@@ -11,6 +11,7 @@ mod gnu;
 #[cfg(feature = "nbd")]
 mod image;
 mod lists;
+mod manual;
 mod pfutils;
 #[cfg(feature = "pg")]
 mod pg;
@@ -71,6 +72,12 @@ const COMMANDS: &[Command] = &[
     Command { words: &["image"], define: image::define, run: image::run },
     #[cfg(feature = "nbd")]
     Command { words: &["serve", "nbd"], define: serve_nbd::define, run: serve_nbd::run },
+    Command {
+        words: &["completions"],
+        define: manual::define_completions,
+        run: manual::completions,
+    },
+    Command { words: &["man"], define: manual::define_pages, run: manual::pages },
 ];
 
 /// Every command with its flags and help.

@@ -70,7 +70,7 @@ impl<K: Copy + PartialEq> Syntax<K> {
 
     fn define_as(&self, program: &str) -> clap::Command {
         let usages: Vec<_> = self.usages.iter().map(|usage| format!("{program} {usage}")).collect();
-        let mut standard: Vec<_> = self.standard().collect();
+        let mut standard: Vec<_> = self.standard().filter(|flag| !flag.help.is_empty()).collect();
         standard.sort_by_key(|flag| (!matches!(flag.key, Any::Own(_)), flag.id().to_lowercase()));
         let beyond = |flag: Flag<_>| flag.to_arg().help_heading("Beyond GNU's options");
         let files = clap::Arg::new("FILE").num_args(0..).value_hint(clap::ValueHint::AnyPath);

@@ -83,6 +83,25 @@ pub enum Aspect {
     Links,
 }
 
+impl Aspect {
+    /// A stable name for programs, such as `content`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Missing => "missing",
+            Self::Extra => "extra",
+            Self::Kind => "type",
+            Self::Size => "size",
+            Self::Content { .. } => "content",
+            Self::Target => "target",
+            Self::Mode => "mode",
+            Self::Owner => "owner",
+            Self::Time => "time",
+            Self::Xattrs => "xattrs",
+            Self::Links => "links",
+        }
+    }
+}
+
 /// One difference between two trees.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -251,7 +251,8 @@ impl Copier<'_> {
     /// The mode to create a copy with: never wider than the one it will end with, and with what
     /// its owner needs to finish it.
     pub(super) fn initial_mode(&self, source: &Metadata) -> InitialMode {
-        let preserve = self.options.preserve;
+        let is_file = !source.is_dir() && self.is_read(source.kind);
+        let preserve = if is_file { self.options.for_files() } else { self.options.preserve };
         let plain = match (self.options.default_modes && preserve.mode == Keep::No, source.is_dir())
         {
             (true, true) => 0o777,

@@ -42,6 +42,7 @@ pub struct CopyOptions {
     pub(crate) follow: Follow,
     pub(crate) method: Method,
     pub(crate) preserve: Preserve,
+    preserve_in_files: Option<Preserve>,
     pub(crate) data: DataOptions,
     pub(crate) force: bool,
     pub(crate) durable: bool,
@@ -87,6 +88,16 @@ impl CopyOptions {
     /// Chooses the attributes to keep.
     pub fn preserve(self, preserve: Preserve) -> Self {
         Self { preserve, ..self }
+    }
+
+    /// Chooses other attributes for the files whose data is copied than for directories and
+    /// links. Hard links follow [`Self::preserve`].
+    pub fn preserve_in_files(self, preserve_in_files: Option<Preserve>) -> Self {
+        Self { preserve_in_files, ..self }
+    }
+
+    pub(crate) fn for_files(&self) -> Preserve {
+        self.preserve_in_files.unwrap_or(self.preserve)
     }
 
     /// Chooses whether blocks are shared.

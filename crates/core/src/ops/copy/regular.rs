@@ -98,7 +98,7 @@ impl Copier<'_> {
     fn narrow(&self, output: &Output<'_>, source: &Metadata, target: &Metadata) {
         let other_people = (source.uid, source.gid) != (target.uid, target.gid);
         let wider = target.mode & 0o077 & if other_people { !0 } else { !source.mode };
-        if self.options.preserve.mode != Keep::No && target.kind == Kind::File && wider != 0 {
+        if self.options.for_files().mode != Keep::No && target.kind == Kind::File && wider != 0 {
             // If this is refused, so is the final mode, and that is reported.
             let _ = Inode::Open(output.fd()).set_mode(target.mode & 0o777 & !wider);
         }
@@ -131,7 +131,7 @@ impl Copier<'_> {
         let existed = output.existing.is_some();
         let named = Attributes {
             run: &engine.run,
-            preserve: self.options.preserve,
+            preserve: self.options.for_files(),
             source: Subject { entry: item.source, inode: Inode::Open(input.fd.as_fd()) },
             metadata: &input.metadata,
             destination: Subject { entry: destination, inode: destination.inode(existed) },
@@ -144,7 +144,7 @@ impl Copier<'_> {
         let inode = Inode::Open(output.fd());
         let open = Attributes { destination: Subject { entry: destination, inode }, ..named };
         // Behind FUSE, closing may be what uploads the file and stamps it.
-        let times_last = self.options.preserve.times != Keep::No
+        let times_last = self.options.for_files().times != Keep::No
             && !self.options.durable
             && output.filesystem(engine) == Filesystem::Fuse;
         let mut complete = !is_copy || (open.apply() & (times_last || open.apply_times()));

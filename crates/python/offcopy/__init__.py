@@ -1,0 +1,65 @@
+"""`shutil`'s copies, moves and removals on a storage-aware, parallel engine.
+
+`import offcopy as shutil` is the whole migration: `copyfile`, `copy`, `copy2`, `copytree`, `move`
+and `rmtree` run on the engine, and the other names are `shutil`'s own. `sync`, `compare`, `concat`
+and `probe` are offcopy's.
+
+Operations take two more keywords. `jobs` fixes how many things are done at once, which otherwise
+adapts to the storage. `progress` is called with a `Progress` about ten times a second and at the
+end. Callbacks run on the calling thread, and the GIL is released in between.
+"""
+
+import shutil as _shutil
+from shutil import Error, SameFileError, SpecialFileError, ignore_patterns
+from typing import Any as _Any
+
+from offcopy._copying import copy, copy2, copyfile, copytree
+from offcopy._migration import compare, concat, probe, sync
+from offcopy._native import VERSION as __version__
+from offcopy._removing import move, rmtree
+from offcopy._reports import (
+    Bytes,
+    CompareReport,
+    Difference,
+    Finding,
+    IncompleteError,
+    ProbeReport,
+    Progress,
+    Report,
+    Storage,
+    SyncReport,
+)
+
+__all__ = [
+    "Bytes",
+    "CompareReport",
+    "Difference",
+    "Error",
+    "Finding",
+    "IncompleteError",
+    "ProbeReport",
+    "Progress",
+    "Report",
+    "SameFileError",
+    "SpecialFileError",
+    "Storage",
+    "SyncReport",
+    "__version__",
+    "compare",
+    "concat",
+    "copy",
+    "copy2",
+    "copyfile",
+    "copytree",
+    "ignore_patterns",
+    "move",
+    "probe",
+    "rmtree",
+    "sync",
+]
+
+
+def __getattr__(name: str) -> _Any:
+    if name.startswith("_") or not hasattr(_shutil, name):
+        raise AttributeError(f"module 'offcopy' has no attribute {name!r}")
+    return getattr(_shutil, name)

@@ -1,0 +1,73 @@
+"""Between callers and the native module: paths, callbacks and errors."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable
+from typing import Any, Optional, Union
+
+from offcopy._reports import Bytes, Progress
+
+AnyPath = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]"]
+OnProgress = Optional[Callable[[Progress], object]]
+
+MOST_JOBS = 4096
+
+
+def native_path(path: AnyPath) -> str:
+    text = os.fsdecode(path)
+    if "\0" in text:
+        raise ValueError("embedded null byte")
+    return text
+
+
+def like(model: AnyPath, path: str) -> str | bytes:
+    """A path from the engine, in the type that the caller uses."""
+    return os.fsencode(path) if isinstance(os.fspath(model), bytes) else path
+
+
+def os_error(failure: dict[str, Any], model: AnyPath) -> OSError:
+    text = os.strerror(failure["errno"]) if failure["cause"] == "os" else failure["text"]
+    second = failure["destination"] and like(model, failure["destination"])
+    return OSError(failure["errno"], text, like(model, failure["path"]), None, second)
+
+
+def counts(raw: dict[str, Any]) -> tuple[int, int, Bytes, float]:
+    """The fields of a `Report`."""
+    return raw["files"], raw["directories"], Bytes(*raw["bytes"]), raw["seconds"]
+
+
+class Control:
+    """The settings of one call, which may run several native jobs one after another."""
+
+    def __init__(self, jobs: int | None, progress: OnProgress, removes: bool = False) -> None:
+        if jobs is not None and not 1 <= operator.index(jobs) <= MOST_JOBS:
+            raise ValueError(f"jobs must be None or from 1 to {MOST_JOBS}, not {jobs}")
+        if progress is not None and not callable(progress):
+            raise TypeError(f"progress must be callable, not {type(progress).__name__}")
+        self.jobs = jobs
+        self.choose: Callable[[str, list[str]], list[str]] | None = None
+        self._callback, self._removes = progress, removes
+        self._reported = 0
+        # Files, directories, seconds and each kind of bytes of the jobs that have ended.
+        self._earlier = [0] * 8
+
+    def on_progress(self, raw: dict[str, Any]) -> list[Any]:
+        own = [raw["files"], raw["directories"], raw["seconds"], *raw["bytes"]]
+        totals = list(map(operator.add, self._earlier, own))
+        if self._callback is not None:
+            files, directories, seconds, *steps = totals
+            done = files + directories if self._removes else Bytes(*steps).total
+            progress = Progress(done - self._reported)
+            progress.files, progress.directories, progress.seconds = files, directories, seconds
+            progress.bytes = Bytes(*steps)
+            progress.entries_left, progress.total_known = raw["entries_left"], raw["total_known"]
+            self._reported = done
+            self._callback(progress)
+        return totals
+
+    def finish(self, outcome: dict[str, Any]) -> list[dict[str, Any]]:
+        """Reports the end of a job, and returns its failures."""
+        self._earlier = self.on_progress(outcome["progress"])
+        return list(outcome["errors"])

@@ -1,0 +1,141 @@
+"""`sync`, `compare`, `concat` and `probe`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from offcopy import _native
+from offcopy._control import AnyPath, Control, OnProgress, counts, native_path, os_error
+from offcopy._reports import (
+    CompareReport,
+    Difference,
+    Finding,
+    IncompleteError,
+    ProbeReport,
+    Report,
+    Storage,
+    SyncReport,
+)
+
+R = TypeVar("R", bound=Report)
+
+
+def _paths(paths: Iterable[AnyPath], argument: str) -> list[str]:
+    # A lone string would otherwise be read as its letters.
+    if isinstance(paths, (str, bytes, os.PathLike)):
+        raise TypeError(f"{argument} takes a list, not one {type(paths).__name__}")
+    return [native_path(path) for path in paths]
+
+
+def _patterns(include: Iterable[AnyPath], exclude: Iterable[AnyPath]) -> list[tuple[bool, str]]:
+    included, excluded = _paths(include, "include"), _paths(exclude, "exclude")
+    return [(True, text) for text in included] + [(False, text) for text in excluded]
+
+
+def _checked(report: R, failures: list[dict[str, Any]], model: AnyPath) -> R:
+    errors = [os_error(failure, model) for failure in failures]
+    if len(errors) == 1 and report.files + report.directories == 0:
+        raise errors[0]
+    if errors:
+        raise IncompleteError(errors, report)
+    return report
+
+
+def sync(
+    src: AnyPath,
+    dst: AnyPath,
+    *,
+    delete: bool = False,
+    max_delete: int | None = None,
+    checksum: bool = False,
+    dry_run: bool = False,
+    include: Iterable[AnyPath] = (),
+    exclude: Iterable[AnyPath] = (),
+    only: Iterable[AnyPath] | None = None,
+    one_file_system: bool = False,
+    verify: bool = False,
+    fsync: bool = False,
+    bwlimit: int | None = None,
+    jobs: int | None = None,
+    progress: OnProgress = None,
+) -> SyncReport:
+    """Make `dst` equal to `src`, as `offcopy sync` does with the options of these names.
+
+    Patterns follow rsync's rules, and `include` goes before `exclude`. `only` lists paths below
+    `src`, each taken with its contents. `bwlimit` is in bytes per second.
+
+    Raises an `OSError` if nothing could be done, and `IncompleteError` if some entries failed.
+    """
+    control = Control(jobs, progress)
+    how: dict[str, object] = {
+        "delete": bool(delete),
+        "max_delete": max_delete,
+        "checksum": bool(checksum),
+        "dry_run": bool(dry_run),
+        "patterns": _patterns(include, exclude),
+        "only": None if only is None else _paths(only, "only"),
+        "one_file_system": bool(one_file_system),
+        "verify": bool(verify),
+        "fsync": bool(fsync),
+        "bwlimit": bwlimit or None,
+    }
+    outcome = _native.sync(native_path(src), native_path(dst), how, control)
+    report = SyncReport(*counts(outcome["progress"]), *outcome["changes"])
+    return _checked(report, control.finish(outcome), src)
+
+
+def compare(
+    a: AnyPath,
+    b: AnyPath,
+    *,
+    metadata: bool = False,
+    include: Iterable[AnyPath] = (),
+    exclude: Iterable[AnyPath] = (),
+    jobs: int | None = None,
+    progress: OnProgress = None,
+) -> CompareReport:
+    """Compare two files or trees by their contents and, with `metadata`, their attributes.
+
+    The report is true if they are equal. Patterns and errors are those of `sync`.
+    """
+    control, pair = Control(jobs, progress), (native_path(a), native_path(b))
+    outcome = _native.compare(pair, bool(metadata), _patterns(include, exclude), control)
+    differences = [Difference(*fields) for fields in outcome["differences"]]
+    report = CompareReport(*counts(outcome["progress"]), differences, outcome["difference_count"])
+    return _checked(report, control.finish(outcome), a)
+
+
+def concat(
+    parts: Iterable[AnyPath],
+    dst: AnyPath,
+    *,
+    consume: bool = False,
+    fsync: bool = False,
+    jobs: int | None = None,
+    progress: OnProgress = None,
+) -> Report:
+    """Join `parts` into the file `dst`, which appears whole or not at all.
+
+    `consume` removes the parts once the result is durable. A failure raises an `OSError`.
+    """
+    control, paths = Control(jobs, progress), _paths(parts, "parts")
+    outcome = _native.concat(paths, native_path(dst), bool(consume), bool(fsync), control)
+    for failure in control.finish(outcome):
+        raise os_error(failure, dst)
+    return Report(*counts(outcome["progress"]))
+
+
+def probe(src: AnyPath, dst: AnyPath | None = None, *, read_only: bool = False) -> ProbeReport:
+    """Find out what a copy from `src` to `dst`, or within `src`, would do.
+
+    It makes scratch files and removes them; with `read_only`, none in the source.
+    """
+    paths = native_path(src), native_path(src if dst is None else dst)
+    outcome = _native.probe(*paths, bool(read_only), Control(None, None))
+    if "error" in outcome:
+        raise os_error(outcome["error"], src)
+    source, destination = (Storage(**outcome[side]) for side in ("source", "destination"))
+    holes, reflink, offload = (Finding(**outcome[step]) for step in ("holes", "reflink", "offload"))
+    return ProbeReport(source, destination, holes, reflink, offload)

@@ -1,0 +1,103 @@
+//! Runs a job beside the interpreter.
+//!
+//! The job has a thread of its own. The caller's thread waits without the GIL, and wakes to run
+//! signal handlers and callbacks. No thread of the engine ever touches Python, so callbacks need
+//! not be thread-safe, and neither `fork` nor the interpreter's end can meet one that holds a lock.
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::Duration;
+
+use offcopy_core::{Cancel, Event, Job, Progress};
+use pyo3::prelude::*;
+
+use crate::values;
+
+/// The longest that a KeyboardInterrupt waits to be noticed.
+const WAKE_EVERY: Duration = Duration::from_millis(50);
+
+/// What every operation takes.
+#[derive(FromPyObject)]
+pub struct Control<'py> {
+    jobs: Option<NonZeroUsize>,
+    /// Takes the counts so far.
+    on_progress: Bound<'py, PyAny>,
+    /// Takes a folder and its names, and returns those to keep.
+    choose: Bound<'py, PyAny>,
+}
+
+impl<'py> Control<'py> {
+    pub fn py(&self) -> Python<'py> {
+        self.on_progress.py()
+    }
+}
+
+struct Question {
+    folder: PathBuf,
+    names: Vec<OsString>,
+    answer: Sender<Vec<OsString>>,
+}
+
+/// A job's way to the thread that started it.
+pub struct Caller(Sender<Question>);
+
+impl Caller {
+    /// The names to keep; none once the job is being cancelled.
+    pub fn choose(&self, folder: PathBuf, names: Vec<OsString>) -> Vec<OsString> {
+        let (answer, answered) = channel();
+        let _ = self.0.send(Question { folder, names, answer });
+        answered.recv().unwrap_or_default()
+    }
+}
+
+/// An exception from a callback or a signal handler cancels the job, and is raised when it has ended.
+pub fn run<T: Send>(
+    control: &Control<'_>,
+    work: impl FnOnce(&Job<'_>, &Caller) -> T + Send,
+) -> PyResult<T> {
+    let (cancel, latest) = (Cancel::new(), Mutex::new(None));
+    let listener = |event: &Event<'_>| {
+        if let (Event::Progress(progress), Ok(mut latest)) = (event, latest.lock()) {
+            *latest = Some(*progress);
+        }
+    };
+    let job = &Job::new().workers(control.jobs).cancel_on(&cancel).on_event(&listener);
+    let (caller, mut questions) = channel();
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().spawn_scoped(scope, move || work(job, &Caller(caller)))?;
+        let served = serve(control, &mut questions, &latest).inspect_err(|_| cancel.cancel());
+        // Workers that are waiting for an answer go on, and find the job cancelled.
+        drop(questions);
+        let outcome = control.py().detach(move || thread.join());
+        served.map(|()| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+/// Returns when the job has dropped its end of `questions`.
+fn serve(
+    control: &Control<'_>,
+    questions: &mut Receiver<Question>,
+    latest: &Mutex<Option<Progress>>,
+) -> PyResult<()> {
+    let py = control.py();
+    loop {
+        let questions = &mut *questions;
+        match py.detach(move || questions.recv_timeout(WAKE_EVERY)) {
+            Ok(Question { folder, names, answer }) => {
+                let kept = control.choose.call1((folder.into_os_string(), names))?;
+                let _ = answer.send(kept.extract()?);
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        }
+        py.check_signals()?;
+        let progress = latest.lock().ok().and_then(|mut latest| latest.take());
+        if let Some(progress) = progress {
+            control.on_progress.call1((values::progress(py, &progress)?,))?;
+        }
+    }
+}
