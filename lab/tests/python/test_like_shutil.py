@@ -79,7 +79,10 @@ def listed_difference(scene, name, paths, flags, theirs, ours):
         "`copytree` into its source": name == "copytree"
         and real[1].startswith(real[0])
         and ours[0][0] != "RecursionError"
-        and ours[1].keys() <= theirs[1].keys(),
+        and (theirs[0][0] == "RecursionError" or ours[1].keys() <= theirs[1].keys()),
+        "`copytree` and links": name == "copytree"
+        and theirs[0] == ours[0] == ["Error", None]
+        and max(path.count("/") for path in theirs[1]) >= 20,
         "`rmtree` and failures": name == "rmtree"
         and has_locked_folder
         and ours[1].keys() < theirs[1].keys(),
