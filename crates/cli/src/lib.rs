@@ -19,6 +19,8 @@ mod probe;
 mod quote;
 #[cfg(feature = "nbd")]
 mod serve_nbd;
+#[cfg(feature = "s3")]
+mod serve_s3;
 mod shared;
 mod signals;
 mod sync;
@@ -78,6 +80,8 @@ const COMMANDS: &[Command] = &[
         run: manual::completions,
     },
     Command { words: &["man"], define: manual::define_pages, run: manual::pages },
+    #[cfg(feature = "s3")]
+    Command { words: &["serve", "s3"], define: serve_s3::define, run: serve_s3::run },
 ];
 
 /// Every command with its flags and help.

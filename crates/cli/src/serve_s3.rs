@@ -1,0 +1,225 @@
+//! `offcopy serve s3`: an S3 gateway over a folder.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use clap::{CommandFactory, Parser};
+use offcopy_s3::{Event, Gateway, Options, Request};
+use serde_json::json;
+
+use crate::console::{Console, describe_io};
+use crate::quote::{harmless, quoted};
+use crate::shared::Shared;
+use crate::{FAILURE, Invocation, MISUSE, signals};
+
+/// Serve a folder over S3: its folders are buckets, and their files are objects
+#[derive(Parser)]
+#[command(after_help = "A TIME is a number with s, m, h or d, such as 90s or 7d.\n\
+    GET /_health and /_metrics need no keys. SIGTERM stops the gateway cleanly.")]
+struct Flags {
+    /// The folder to serve
+    root: PathBuf,
+
+    /// Where to listen; port 0 picks a free one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7070", value_parser = address)]
+    listen: SocketAddr,
+
+    /// The access key that clients must have
+    #[arg(long, value_name = "KEY", env = "ROOT_ACCESS_KEY_ID", hide_env_values = true)]
+    access: Option<String>,
+
+    /// The secret key; other users can read a command line, so prefer the variable
+    #[arg(
+        long,
+        env = "ROOT_SECRET_ACCESS_KEY",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
+    secret: Option<String>,
+
+    /// Speak TLS, with the certificate chain in this PEM file
+    #[arg(long, value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+
+    /// The region that buckets are in
+    #[arg(long, value_name = "NAME", default_value = "us-east-1")]
+    region: String,
+
+    /// The mode of new files, in octal [default: 666 less the umask]
+    #[arg(long, value_name = "MODE", value_parser = mode)]
+    file_mode: Option<u32>,
+
+    /// The mode of new buckets and folders [default: 777 less the umask]
+    #[arg(long, value_name = "MODE", value_parser = mode)]
+    dir_mode: Option<u32>,
+
+    /// Refuse every change, and write nothing to ROOT
+    #[arg(long)]
+    read_only: bool,
+
+    /// Acknowledge writes before they are on stable storage; a power cut may lose them
+    #[arg(long)]
+    no_fsync: bool,
+
+    /// Abort multipart uploads that get no new part for this long [default: never]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    expire_uploads: Option<Duration>,
+
+    /// Close a connection that stalls for this long
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    idle_timeout: Duration,
+
+    /// Refuse connections beyond this many
+    #[arg(long, value_name = "N", default_value = "512")]
+    max_connections: NonZeroUsize,
+
+    /// Append a line of JSON for each request to FILE; - is standard output
+    #[arg(long, value_name = "FILE")]
+    access_log: Option<PathBuf>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    found.ok_or_else(|| "expected a host and a port, such as 127.0.0.1:7070 or [::]:7070".into())
+}
+
+fn mode(text: &str) -> Result<u32, &'static str> {
+    u32::from_str_radix(text, 8).map_err(|_| "expected an octal mode, such as 640")
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)];
+    let seconds = units.into_iter().find_map(|(unit, seconds)| {
+        text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds)
+    });
+    seconds.map(Duration::from_secs).ok_or("expected a number with s, m, h or d, such as 7d")
+}
+
+impl Flags {
+    fn options(&self) -> Result<Options, String> {
+        // A file of variables that was saved on Windows leaves a carriage return on each.
+        let [access, secret] = [&self.access, &self.secret]
+            .map(|key| key.as_deref().unwrap_or_default().trim_end_matches(['\r', '\n']));
+        if access.is_empty() || secret.is_empty() {
+            return Err(
+                "keys are required: give --access and --secret, or set ROOT_ACCESS_KEY_ID \
+                        and ROOT_SECRET_ACCESS_KEY"
+                    .into(),
+            );
+        }
+        let mut options = Options::new(&self.root, access, secret)
+            .listen(self.listen)
+            .region(&self.region)
+            .file_mode(self.file_mode)
+            .directory_mode(self.dir_mode)
+            .read_only(self.read_only)
+            .durable(!self.no_fsync)
+            .expire_uploads(self.expire_uploads)
+            .idle_timeout(self.idle_timeout)
+            .max_connections(self.max_connections);
+        if let Some((certificate, key)) = self.cert.as_ref().zip(self.key.as_ref()) {
+            options = options.tls(certificate, key);
+        }
+        options.check().map_err(|error| error.to_string())?;
+        Ok(options)
+    }
+}
+
+struct AccessLog {
+    file: Mutex<File>,
+    is_failing: AtomicBool,
+}
+
+impl AccessLog {
+    fn open(path: &Path) -> io::Result<Self> {
+        let file = match path.as_os_str() == "-" {
+            true => io::stdout().as_fd().try_clone_to_owned()?.into(),
+            false => File::options().append(true).create(true).open(path)?,
+        };
+        Ok(Self { file: Mutex::new(file), is_failing: false.into() })
+    }
+
+    /// Fails only for the first of a row of failures.
+    fn write(&self, request: &Request<'_>) -> io::Result<()> {
+        let seconds = |duration: Duration| duration.as_micros() as f64 / 1e6;
+        let line = json!({
+            "format": 1,
+            "time": seconds(request.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
+            "id": request.id,
+            "client": request.client.to_string(),
+            "method": request.method,
+            "path": request.path,
+            "operation": request.operation,
+            "status": request.status,
+            "error": request.error,
+            "received": request.received,
+            "sent": request.sent,
+            "seconds": seconds(request.duration),
+        });
+        let line = format!("{line}\n");
+        let written =
+            self.file.lock().unwrap_or_else(PoisonError::into_inner).write_all(line.as_bytes());
+        if self.is_failing.swap(written.is_err(), Relaxed) { Ok(()) } else { written }
+    }
+}
+
+pub fn define() -> clap::Command {
+    Flags::command()
+}
+
+pub fn run(invocation: Invocation) -> u8 {
+    let flags: Flags = match invocation.parse(define()) {
+        Ok(flags) => flags,
+        Err(status) => return status,
+    };
+    let console = Console::new(&invocation, &Shared::default());
+    let options = flags.options().map_err(|message| (MISUSE, message));
+    let served = options.and_then(|options| {
+        serve(&flags, &options, &console).map_err(|message| (FAILURE, message))
+    });
+    served.err().map_or(0, |(status, message)| {
+        console.complain(&message);
+        status
+    })
+}
+
+fn serve(flags: &Flags, options: &Options, console: &Console) -> Result<(), String> {
+    let open = |path: &Path| {
+        let failed = |error| format!("cannot open {}: {}", quoted(path), describe_io(&error));
+        AccessLog::open(path).map_err(failed)
+    };
+    let log = flags.access_log.as_deref().map(open).transpose()?;
+    let gateway = Gateway::bind(options).map_err(|error| error.to_string())?;
+    let scheme = if flags.cert.is_some() { "https" } else { "http" };
+    console.complain(&format!(
+        "serving {} at {scheme}://{}",
+        quoted(&flags.root),
+        gateway.address()
+    ));
+    gateway.serve(signals::cancel_on_signals(), &|event| match event {
+        Event::Warning(warning) => console.complain(&format!("warning: {}", harmless(warning))),
+        Event::Answered(request) => {
+            if let Some(Err(error)) = log.as_ref().map(|log| log.write(request)) {
+                console.complain(&format!("cannot write the access log: {}", describe_io(&error)));
+            }
+            // A failure of the storage is the operator's business; a client's mistake is not.
+            if let (500 | 507, Some(message)) = (request.status, request.message) {
+                let failure = format!("{} {}: {message}", request.method, request.path);
+                console.complain(&harmless(&failure));
+            }
+        }
+        _ => {}
+    });
+    Ok(())
+}
