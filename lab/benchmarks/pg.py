@@ -20,8 +20,7 @@ from labkit.storage import filesystem, run, used_bytes
 from labkit.study import parse_arguments
 
 BUILDS = {"15": Build("15"), "18": Build("18-debian")}
-CASES = ["15-xfs-100", "15-xfs-500", "15-ext4-100", "18-xfs-1", "18-xfs-50", "18-xfs-300"]
-CASES += ["18-xfs-500"]
+CASES = ["15-xfs-100", "15-ext4-100", "18-xfs-1", "18-xfs-50", "18-xfs-300", "18-xfs-500"]
 
 
 @dataclass
@@ -100,12 +99,12 @@ def base_backup(trial: Trial) -> None:
     shutil.rmtree(data)
 
 
-def database_copy(strategy: str | None) -> Callable[[Trial], None]:
+def database_copy(strategy: str | None, *settings: str) -> Callable[[Trial], None]:
     def copy(trial: Trial) -> None:
         server = trial.server
         with trial.measured():
             if strategy:
-                server.sql(f"CREATE DATABASE copy TEMPLATE shop STRATEGY {strategy}")
+                server.sql(*settings, f"CREATE DATABASE copy TEMPLATE shop STRATEGY {strategy}")
             else:
                 output("offcopy", "pg", "clone", "shop", "copy", "-d", server.uri())
         trial.check(server.uri("copy"))
@@ -120,6 +119,7 @@ TOOLS = {
     "branch-stopped": branch_stopped,
     "pg_basebackup": base_backup,
     "clone": database_copy(None),
+    "SQL-clone": database_copy("FILE_COPY", "SET file_copy_method = clone"),
     "FILE_COPY": database_copy("FILE_COPY"),
     "WAL_LOG": database_copy("WAL_LOG"),
     "branch-loaded": branch_loaded,
@@ -151,6 +151,7 @@ def filled_server(case: str) -> Iterator[Server]:
 
 
 def measure(case: str, tools: list[str], runs: int) -> dict[str, list[Trial]]:
+    tools = [tool for tool in tools if tool != "SQL-clone" or case.startswith("18")]
     trials: dict[str, list[Trial]] = {tool: [] for tool in tools}
     # The tools take turns, so drift hits them alike.
     turns = sorted(tools * runs, key=lambda tool: tool == "branch-loaded")
