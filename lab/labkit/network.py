@@ -25,6 +25,9 @@ LAB = Path(__file__).resolve().parent.parent
 # Seconds for a boot or a script, on a machine that is busy with other things.
 PATIENCE = 900
 
+MOUNT_CEPH = "busybox mount -t ceph 10.77.0.1:6789:/"
+MOUNT_NFS = "busybox mount -t nfs4 -o addr=127.0.0.1,clientaddr=127.0.0.1"
+
 # Runs each NUL-terminated script from the channel, and answers with its status and output.
 AGENT = r"""
 exec 3<>"$(echo /dev/vport*p1)"
@@ -98,6 +101,11 @@ class Guest:
             raise RuntimeError(f"status {done.returncode} of: {script}\n{done.stdout}{done.stderr}")
         return done.stdout
 
+    def wire_bytes(self) -> int:
+        """All that has been sent to and received from the cluster and the NFS server so far."""
+        counters = "/sys/class/net/{lo/statistics/tx,eth[0]/statistics/[rt]x}_bytes"
+        return sum(map(int, self.run(f"shopt -s nullglob; cat {counters}").split()))
+
     def delay(self, round_trip_ms: int) -> None:
         """Adds this much to every round trip to the cluster and to the NFS server."""
         for link, share in self._links.items():
@@ -142,3 +150,10 @@ def accept(listener: socket.socket, machine: subprocess.Popen[bytes]) -> socket.
             channel.settimeout(PATIENCE)
             return channel
     raise RuntimeError("the guest did not start")
+
+
+def set_layout(path: Path, object_size: int, stripe_unit: int = 0, stripe_count: int = 1) -> None:
+    """Sets the striping of an empty file, or of what is created in a folder, through ceph-fuse."""
+    unit = stripe_unit or object_size
+    layout = f"stripe_unit={unit} stripe_count={stripe_count} object_size={object_size}"
+    os.setxattr(path, f"ceph.{'dir' if path.is_dir() else 'file'}.layout", layout.encode())
