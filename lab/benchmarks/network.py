@@ -201,7 +201,9 @@ def tree_case(lab: Lab, name: str) -> None:
     times = lab.medians(lab.options.tools, once)
     cells = "  ".join(f"{tool} {seconds:.2f}" for tool, seconds in times.items())
     own = times.pop("offcopy", None)
-    print(f"{name}: {cells}" + (f"  ratio {min(times.values()) / own:.2f}" if own and times else ""))
+    print(
+        f"{name}: {cells}" + (f"  ratio {min(times.values()) / own:.2f}" if own and times else "")
+    )
 
 
 def main() -> None:

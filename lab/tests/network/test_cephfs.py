@@ -223,3 +223,60 @@ def test_an_exceeded_quota_is_reported_and_leaves_nothing(ceph):
     assert done.returncode == 1
     assert "quota exceeded" in done.stderr
     assert ceph.run("ls -A small") == ""
+
+
+def test_cat_offloads_the_parts_that_land_on_object_boundaries(ceph):
+    sizes = {"p": 2 * MIB, "q": 3 * MIB + 4096, "r": 2 * MIB}
+    for name, size in sizes.items():
+        write(ceph / name, size, MIB, 64 * KIB)
+    assert ceph.offcopy("cat p q r -o b")["server"] == 5 * MIB
+    assert (ceph / "b").read_bytes() == b"".join((ceph / name).read_bytes() for name in sizes)
+
+
+def test_sync_offloads_a_large_file_and_resumes_it(ceph, delay):
+    (ceph / "a").mkdir()
+    write(ceph / "a/large", 150 * MIB + 9, MIB, holes=range(8, 130))
+    assert ceph.offcopy("sync a whole")["server"] == 28 * MIB
+    assert_same(ceph / "a/large", ceph / "whole/large")
+    # Stopped in its second stretch, which at this pace would take a quarter of a minute.
+    delay(100)
+    ceph.run(f"""
+        /run/offcopy sync --window 1 a b &
+        until [[ -d b && $(find b -type f -size +{64 * MIB}c) ]]; do kill -0 $!; sleep 0.1; done
+        kill $!
+        wait $! || true
+    """)
+    delay(0)
+    assert ceph.offcopy("sync a b")["server"] == 20 * MIB
+    assert os.listdir(ceph / "b") == ["large"]
+    assert_same(ceph / "a/large", ceph / "b/large")
+
+
+def probed(report):
+    offload = json.loads(report)["offload"]
+    return f"{offload['answer']}: {offload['cause']}; {offload['cure']}"
+
+
+@pytest.mark.parametrize(
+    ("layout", "expected"),
+    [
+        ((8 * MIB,), "yes: the server copies"),
+        ((MIB, 64 * KIB, 2), "no: the layout has a stripe_count above 1"),
+        ((64 * KIB,), "no: objects under 1 MiB"),
+    ],
+    ids=["large objects", "striped", "small objects"],
+)
+def test_probe_goes_by_the_layout(ceph, layout, expected):
+    set_layout(ceph.outside, *layout)
+    assert probed(ceph.run("/run/offcopy probe --json .")).startswith(expected)
+    assert os.listdir(ceph.outside) == []
+
+
+def test_probe_names_the_mount_that_would_offload(ceph):
+    assert "kernel's client" in probed(run("offcopy", "probe", "--json", ceph.outside))
+    plain = ceph.run(f"""
+        mkdir -p /mnt/plain; {MOUNT_CEPH} /mnt/plain -o name=admin,noshare
+        /run/offcopy probe --json /mnt/plain/{ceph.outside.name}
+        umount /mnt/plain
+    """)
+    assert probed(plain) == "no: CephFS is mounted without copyfrom; mount with -o copyfrom"

@@ -1,5 +1,7 @@
 """Files are made and checked on the server's own filesystem, which no client's cache affects."""
 
+import json
+
 import pytest
 
 from labkit.network import MOUNT_NFS
@@ -85,3 +87,18 @@ def test_a_silent_splice_is_noticed_and_the_rest_is_streamed(nfs):
     assert moved["offloaded"] > 0 < moved["streamed"]
     assert moved["wire"] > 24 * MIB
     assert_same(folder)
+
+
+def test_probe_tells_a_clone_a_server_copy_and_a_splice_apart(nfs):
+    def probe(folder, before=""):
+        found = json.loads(folder.run(f"{before} /run/offcopy probe --json ."))
+        return found["reflink"]["answer"], found["offload"]["answer"], found["offload"]["cause"]
+
+    folder = nfs("ext4")
+    assert probe(nfs("xfs")) == ("yes", "yes", "the server copies")
+    assert probe(folder) == ("no", "yes", "the server copies")
+    assert probe(folder, as_nfs_4_1(folder)) == ("no", "no", "NFS 4.1 has no COPY")
+    assert (
+        "through this host"
+        in probe(folder, "cd /mnt/old/" + folder.outside.name + "; umount -l /mnt/old;")[2]
+    )

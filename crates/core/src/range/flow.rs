@@ -20,7 +20,7 @@ const LOCAL_START: usize = 2;
 const MOST_STREAMS: usize = 128;
 /// Requests to begin with. They cost the client nothing but a waiting thread, and most copies are
 /// over before a small window could grow; but Ctrl-C has to wait for all that are in flight.
-const REQUESTS_START: usize = 64;
+pub(super) const REQUESTS_START: usize = 64;
 const FEWEST_REQUESTS: usize = 8;
 const MOST_REQUESTS: usize = 512;
 /// The most threads that any window gets. One that streams has a buffer of a mebibyte.

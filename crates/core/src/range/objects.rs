@@ -14,23 +14,36 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::window::last_piece;
 use super::{Result, Transfer, fault};
 use crate::error::Operation;
-use crate::storage::ceph;
+use crate::storage::{Filesystem, ceph};
 use crate::sys::{self, Errno};
 
 impl Transfer<'_> {
     /// Copies a range up to the end of its last whole object. Returns where it ended.
     pub(super) fn offload_objects(&self, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<u64> {
+        match self.object_size(&range) {
+            Some(size) => self.copy_objects(range, size, buffer),
+            None => Ok(range.start),
+        }
+    }
+
+    /// Readies an empty destination for the whole source, and returns the size of the objects
+    /// that will be offloaded. Whoever sizes the destination or copies in stretches asks first.
+    pub fn prepare_objects(&self) -> Option<u64> {
+        let on_ceph = self.ends.route.destination == Filesystem::Ceph;
+        on_ceph.then(|| self.object_size(&(0..self.ends.source_metadata.size)))?
+    }
+
+    /// The size of the objects that both files have, once an empty destination has been given
+    /// the source's layout if that lets some of `range` be offloaded.
+    fn object_size(&self, range: &Range<u64>) -> Option<u64> {
         if !self.may_offload() || range.end - range.start < ceph::SMALLEST_OBJECT {
-            return Ok(range.start);
+            return None;
         }
         let adopt = |size| {
-            !self.whole_objects(&range, size).is_empty()
+            !self.whole_objects(range, size).is_empty()
                 && self.destination_size().is_ok_and(|now| now == 0)
         };
-        match ceph::common_object_size(self.ends.source, self.ends.destination, adopt) {
-            Ok(size) => self.copy_objects(range, size, buffer),
-            Err(_) => Ok(range.start),
-        }
+        ceph::common_object_size(self.ends.source, self.ends.destination, adopt).ok()
     }
 
     /// The part of a range that is made of whole objects on both sides.

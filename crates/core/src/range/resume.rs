@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::Release};
 use std::time::{Duration, Instant};
 
+use super::flow::REQUESTS_START;
 use super::{Result, Transfer, fault};
 use crate::error::{Cause, Operation};
 use crate::report::{Bytes, Step};
@@ -25,8 +26,13 @@ impl Transfer<'_> {
         }
         self.count(Step::Skip, at);
         self.written_to.store(at, Relaxed);
-        let under_limit = (self.flow.allowance(FIRST_STRETCH) * 16).next_power_of_two();
-        let mut stretch = under_limit.clamp(SHORTEST_STRETCH, FIRST_STRETCH);
+        // On CephFS a stretch is made of whole objects, and of enough to fill the window.
+        let (shortest, first) = match self.prepare_objects() {
+            Some(object) => (object, object * REQUESTS_START as u64),
+            None => (SHORTEST_STRETCH, FIRST_STRETCH),
+        };
+        let under_limit = (self.flow.allowance(first) * 16).div_ceil(shortest).next_power_of_two();
+        let mut stretch = (under_limit * shortest).min(first);
         while at < size {
             let (began, end) = (Instant::now(), (at + 1).next_multiple_of(stretch).min(size));
             if self.copy(at..end, buffer)? < end {
@@ -37,7 +43,7 @@ impl Transfer<'_> {
             reached.store(at, Release);
             stretch = match began.elapsed() {
                 took if took < QUICK && stretch < size => stretch.saturating_mul(4).min(1 << 62),
-                took if took > SLOW => (stretch / 2).max(SHORTEST_STRETCH),
+                took if took > SLOW => (stretch / 2).max(shortest),
                 _ => stretch,
             };
         }

@@ -112,6 +112,7 @@ impl Joiner<'_> {
         wanted: impl Fn(usize) -> bool + Sync,
     ) -> Result<()> {
         let (file, offsets) = (sink.file, offsets(parts));
+        parts.first().inspect(|first| self.take_layout(first, sink));
         // Sized first, so that no writer has to extend it and cut another off.
         if sink.takes_any_order
             && parts.iter().all(|part| part.is_sized)
@@ -136,6 +137,28 @@ impl Joiner<'_> {
             go_to(at)?;
         }
         Ok(())
+    }
+
+    /// On CephFS, offload needs a part's layout, which a file takes only before it has a size.
+    fn take_layout(&self, part: &Part<'_>, sink: &Sink<'_>) {
+        let (engine, run) = (self.engine, &self.engine.run);
+        let destination = (sink.file.fd, sink.metadata.identity.device);
+        if !sink.takes_any_order || run.mounts.filesystem(destination) != Filesystem::Ceph {
+            return;
+        }
+        // Copying the part reports whatever is wrong with it.
+        let entry = engine.dirs.working().entry(&part.name);
+        let open = || Input::open(engine, entry, Kind::File, true).ok();
+        let Some(input) = part.is_sized.then(open).flatten() else { return };
+        let (source, mut route) = ((input.fd.as_fd(), input.metadata.identity.device), None);
+        let ends = Ends {
+            source: source.0,
+            source_metadata: &input.metadata,
+            destination: destination.0,
+            seekable: true,
+            route: run.mounts.route(source, destination, &mut route),
+        };
+        Transfer::new(run, &engine.flow, ends, self.options.data).prepare_objects();
     }
 
     /// Runs `work` for each index, until the first failure.
