@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +57,10 @@ class Lab:
         """The tools take turns, so drift hits them alike."""
         rounds = [{tool: once(tool) for tool in tools} for _ in range(self.options.runs)]
         return {tool: statistics.median(times[tool] for times in rounds) for tool in tools}
+
+    def visit(self) -> AbstractContextManager[Path]:
+        """A second client that leaves again, so that the guest need not have its leases revoked."""
+        return self.cluster.fuse_client(self.share.with_name("visitor"))
 
     def objects(self) -> int:
         return self.cluster.run("rados", "-p", "data", "ls").count("\n")
@@ -157,15 +161,16 @@ def nfs(lab: Lab) -> None:
 
 def make_tree(lab: Lab) -> None:
     """Folders of 650 files of about 110 KB, as ImageNet has, on the cluster and in the guest."""
-    tree, rng = lab.cluster.mount / "tree", random.Random(1)
+    tree, rng = lab.share / "tree", random.Random(1)
     if tree.exists():
         return
     for number in range(lab.options.folders):
-        folder = lab.share / "tree" / f"n{number:08}"
+        folder = tree / f"n{number:08}"
         folder.mkdir(parents=True)
         for image in range(650):
             (folder / f"{image}.JPEG").write_bytes(rng.randbytes(rng.randrange(20_000, 200_000)))
-    run("offcopy", "cp", "-r", lab.share / "tree", tree)
+    with lab.visit() as ceph:
+        run("offcopy", "cp", "-r", tree, ceph / "tree")
     run("tar", "-C", lab.share, "-cf", lab.share / "tree.tar", "tree")
     lab.guest.run("""
         mkdir -p /srv/local
@@ -178,23 +183,25 @@ def make_tree(lab: Lab) -> None:
 def tree_case(lab: Lab, name: str) -> None:
     """From cold caches until all is on the servers."""
     source, target = TREE_CASES[name]
-    original, copy = lab.share / "tree", lab.cluster.mount / "copy"
+    original = lab.share / "tree"
     make_tree(lab)
 
     def once(tool: str) -> float:
         if not target:
-            run("offcopy", "cp", "-r", original, copy)
+            with lab.visit() as ceph:
+                run("offcopy", "cp", "-r", original, ceph / "copy")
         lab.remount()
         command = TREE_TOOLS[tool][0 if target else 1].format(source, target)
         seconds = lab.time(f"{command}; sync -f /mnt/ceph")
         lab.remount()
         if target == "/srv/local/copy":
             lab.guest.run("diff -r /srv/local/{tree,copy}; rm -r /srv/local/copy")
-        elif target:
-            run("diff", "-r", original, copy)
-            run("offcopy", "rm", "-r", copy)
-        if copy.exists():
-            sys.exit(f"{tool} left files behind")
+        with lab.visit() as ceph:
+            if target == "/mnt/ceph/copy":
+                run("diff", "-r", original, ceph / "copy")
+                run("offcopy", "rm", "-r", ceph / "copy")
+            if (ceph / "copy").exists():
+                sys.exit(f"{tool} left files behind")
         lab.await_purge(650 * lab.options.folders)
         return seconds
 

@@ -14,12 +14,13 @@ import shlex
 import socket
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from labkit.storage import mounted, run
+from labkit.storage import run
 
 LAB = Path(__file__).resolve().parent.parent
 # Seconds for a boot or a script, on a machine that is busy with other things.
@@ -61,8 +62,18 @@ class Cluster:
     @contextlib.contextmanager
     def fuse_client(self, point: Path) -> Iterator[Path]:
         """A further ceph-fuse mount, which is a client of its own with its own cache."""
-        with mounted(point, LAB / "ceph-lab", "exec", self.folder, "ceph-fuse", point):
-            yield point
+        point.mkdir(exist_ok=True)
+        command = [LAB / "ceph-lab", "exec", self.folder, "ceph-fuse", "-f", point]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as client:
+            while not point.is_mount():
+                if client.poll() is not None:
+                    raise RuntimeError(f"ceph-fuse did not mount {point}")
+                time.sleep(0.05)
+            try:
+                yield point
+            finally:
+                # The client ends once it has written everything out.
+                run("umount", "--lazy", point)
 
 
 @contextlib.contextmanager
