@@ -239,7 +239,7 @@ impl<'a> Remover<'a> {
         let parent = self.engine.dirs.get(&folder.dir).map_err(|errno| folder.error(errno))?;
         let entry = parent.entry(name);
         let kind = match kind {
-            Some(kind) if !(folder.filesystem.looks_up_under_lock() && turn.is_crowded()) => kind,
+            Some(kind) if !(folder.filesystem.looks_up_to_remove() && turn.is_crowded()) => kind,
             _ => match entry.stat(false) {
                 Ok(metadata) => metadata.kind,
                 Err(Errno::NOENT) => return Ok(Visit::Done),

@@ -67,10 +67,16 @@ impl Filesystem {
         !self.is_remote() && self != Self::Unknown
     }
 
-    /// Whether creating or removing an uncached name costs a lookup under the directory's lock.
-    /// The NFS, SMB and CephFS clients fold that lookup into the request.
+    /// Whether creating an uncached name costs a lookup under the directory's lock. The NFS, SMB
+    /// and CephFS clients fold that lookup into the request.
     pub fn looks_up_under_lock(self) -> bool {
         self == Self::Fuse
+    }
+
+    /// Whether removing a name that was just listed does. CephFS forgets its listing at the first
+    /// removal, and NFS learns only the first few names from one.
+    pub fn looks_up_to_remove(self) -> bool {
+        matches!(self, Self::Fuse | Self::Ceph | Self::Nfs)
     }
 
     /// Whether a file may be written out of order. Object stores behind FUSE refuse that, and
