@@ -219,7 +219,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=" ".join(cases))
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--delay", type=int, default=20, help="milliseconds per round trip")
+    parser.add_argument("--delay", type=int, default=20, help="ms per round trip, for large files")
+    parser.add_argument("--tree-delay", type=int, default=5, help="the same, for the tree")
     parser.add_argument("--folders", type=int, default=4, help="of the tree")
     parser.add_argument(
         "--tools",
@@ -241,8 +242,8 @@ def main() -> None:
             lab = Lab(cluster, guest, share, options)
             # Read once, so that no run pays for loading its program from the host.
             guest.run("cp --version; offcopy --version; sync --version")
-            guest.delay(options.delay)
             for name in chosen:
+                guest.delay(options.delay if name in single else options.tree_delay)
                 single[name](lab) if name in single else tree_case(lab, name)
                 sys.stdout.flush()
 

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from labkit import trees
+from labkit.commands import differences
 from labkit.storage import run
 
 # Everything that `cp -a` keeps, in an archive whose bytes depend on nothing else.
@@ -42,16 +43,12 @@ def test_ceph_fuse(ceph, cluster, scratch):
         run("offcopy", "cp", "-a", ceph / "in", ceph / "within")
         run("offcopy", "cp", "-a", ceph / "within", scratch / "out")
         for copy in (seen / "in", seen / "within", scratch / "out"):
-            assert digest(copy) == digest(old)
+            assert differences(old, copy) == []
         run("offcopy", "sync", "--delete", new, ceph / "within")
-        assert digest(seen / "within") == digest(new)
+        assert differences(new, seen / "within") == []
         assert run("offcopy", "sync", "--delete", "-n", new, ceph / "within") == ""
         run("offcopy", "rm", "-r", ceph / "in", ceph / "within")
         assert list(seen.iterdir()) == []
-
-
-def digest(tree):
-    return run("bash", "-o", "pipefail", "-c", DIGEST.format(tree))
 
 
 @pytest.mark.parametrize("client", ["ceph", "nfs"])
@@ -60,11 +57,16 @@ def test_the_kernels_clients(client, ceph, nfs, share, scratch):
     run("tar", "-C", scratch, "--format=posix", "--xattrs", "-cf", share / "trees.tar", ".")
     folder = ceph if client == "ceph" else nfs("xfs")
 
-    def in_guest(tree):
-        return folder.guest.run(DIGEST.format(tree))
+    def assert_same_in_guest(source, copy):
+        assert folder.guest.run(DIGEST.format(copy)) == run("sh", "-c", DIGEST.format(source))
 
-    # The second client of NFS is the server itself.
-    seen = digest if client == "ceph" else in_guest
+    def assert_same(source, copy):
+        if client == "ceph":
+            assert differences(source, copy) == []
+        else:
+            # The second client of NFS is the server itself.
+            assert_same_in_guest(source, copy)
+
     local = f"/srv/xfs/local-{client}"
     folder.run(f"""
         mkdir {local}; tar -C {local} --xattrs -xf {share.inside}/trees.tar
@@ -72,9 +74,11 @@ def test_the_kernels_clients(client, ceph, nfs, share, scratch):
         /run/offcopy cp -a in within
         /run/offcopy cp -a within {local}/out
     """)
-    assert seen(folder / "in") == seen(folder / "within") == in_guest(f"{local}/out") == digest(old)
+    assert_same(old, folder / "in")
+    assert_same(old, folder / "within")
+    assert_same_in_guest(old, f"{local}/out")
     folder.run(f"/run/offcopy sync --delete {local}/new within")
-    assert seen(folder / "within") == digest(new)
+    assert_same(new, folder / "within")
     assert folder.run(f"/run/offcopy sync --delete -n {local}/new within") == ""
     folder.run("/run/offcopy rm -r in within")
     listing = f"ls -A {folder.outside}"
