@@ -63,8 +63,8 @@ class Cluster:
     def fuse_client(self, point: Path) -> Iterator[Path]:
         """A further ceph-fuse mount, which is a client of its own with its own cache."""
         point.mkdir(exist_ok=True)
-        command = [LAB / "ceph-lab", "exec", self.folder, "ceph-fuse", "-f", point]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as client:
+        command = map(str, [LAB / "ceph-lab", "exec", self.folder, "ceph-fuse", "-f", point])
+        with subprocess.Popen(list(command), stderr=subprocess.DEVNULL) as client:
             while not point.is_mount():
                 if client.poll() is not None:
                     raise RuntimeError(f"ceph-fuse did not mount {point}")
