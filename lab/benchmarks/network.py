@@ -175,7 +175,7 @@ def make_tree(lab: Lab) -> None:
     lab.guest.run("""
         mkdir -p /srv/local
         mount -t tmpfs -o size=90% local /srv/local
-        tar -C /srv/local -xf /mnt/share/tree.tar
+        tar -C /srv/local -b 2048 -xf /mnt/share/tree.tar
         pfutils --help
     """)
 
