@@ -201,20 +201,20 @@ def remote(_: argparse.Namespace) -> None:
         network.guest(cluster, nfs=True) as guest,
     ):
         lab = Path(__file__).resolve().parent.parent
-        for mount in "/mnt/nfs", "/mnt/nfs-ext4", "/mnt/ceph":
+        for mount in "/mnt/nfs", "/mnt/ceph":
             script = f"from benchmarks.s3 import copies_on; copies_on('{mount}')"
             print(guest.run(f'cd {lab}; python3 -B -c "{script}"'), end="", flush=True)
 
 
 def copies_on(mount: str) -> None:
-    data = os.urandom(MIB + 1) * 32
+    data = os.urandom(MIB + 1) * 12
     with serving("offcopy", Path(mount)) as s3:
 
         def copied() -> dict[str, float]:
             steps = "shared", "offloaded", "streamed"
             return {step: s3.metric(f'copied_bytes_total{{step="{step}"}}') for step in steps}
 
-        for pattern in "five-parts", "unaligned", "uneven", "gaps", "part-copy":
+        for pattern in "unaligned", "gaps", "part-copy":
             before = copied()
             multipart.upload(s3, pattern, data, lambda: 0)
             ratios = {step: (now - before[step]) / len(data) for step, now in copied().items()}

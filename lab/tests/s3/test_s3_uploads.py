@@ -1,6 +1,6 @@
 """What multipart uploads cost, and that they outlast a crash.
 
-OFFCOPY_S3_CRASHES sets how many times the gateway is killed; the manual's figure is for 200.
+OFFCOPY_S3_CRASHES sets how many times the gateway is killed.
 """
 
 import errno
