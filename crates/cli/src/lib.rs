@@ -17,6 +17,7 @@ mod pfutils;
 mod pg;
 mod probe;
 mod quote;
+pub mod ranks;
 #[cfg(feature = "nbd")]
 mod serve_nbd;
 #[cfg(feature = "s3")]
@@ -40,6 +41,8 @@ struct Invocation {
     /// Whether it runs through a link that has another tool's name.
     linked: bool,
     arguments: Vec<OsString>,
+    /// Set if this process is one of several that run the command together.
+    rank: Option<ranks::Rank>,
 }
 
 impl Invocation {
@@ -109,18 +112,23 @@ pub fn main(mut arguments: Vec<OsString>) -> u8 {
     let program = if arguments.is_empty() { OsString::new() } else { arguments.remove(0) };
     let name = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or_default();
     if name == "pfutils" {
-        return pfutils::run(Invocation { program: name.into(), linked: true, arguments });
+        return pfutils::run(Invocation {
+            program: name.into(),
+            linked: true,
+            arguments,
+            rank: None,
+        });
     }
     for command in COMMANDS {
         if matches!(name, "cp" | "mv" | "rm") {
             if command.words == [name] {
                 let program = program.to_string_lossy().into_owned();
-                return (command.run)(Invocation { program, linked: true, arguments });
+                return (command.run)(Invocation { program, linked: true, arguments, rank: None });
             }
         } else if arguments.get(..command.words.len()).is_some_and(|words| words == command.words) {
             let program = format!("offcopy {}", command.words.join(" "));
             let arguments = arguments.split_off(command.words.len());
-            return (command.run)(Invocation { program, linked: false, arguments });
+            return (command.run)(Invocation { program, linked: false, arguments, rank: None });
         }
     }
     let parsed =

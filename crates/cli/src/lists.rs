@@ -22,6 +22,8 @@ const RULE_FLAGS: [(&str, bool, bool, &str); 4] = [
     ("include-from", true, true, "Read patterns to include from FILE, or standard input if -"),
 ];
 
+pub type ReadList<'a> = &'a mut dyn FnMut(&Path) -> io::Result<Vec<u8>>;
+
 #[derive(Clone)]
 struct Rule {
     includes: bool,
@@ -76,6 +78,15 @@ impl Rules {
         &self,
         files_from: Option<&Path>,
     ) -> Result<(Filter, Option<Selection>), String> {
+        self.resolve_with(files_from, &mut read)
+    }
+
+    /// The same, with the contents of each list coming from `read`.
+    pub fn resolve_with(
+        &self,
+        files_from: Option<&Path>,
+        read: ReadList<'_>,
+    ) -> Result<(Filter, Option<Selection>), String> {
         let lists =
             self.rules.iter().filter(|rule| rule.is_file).map(|rule| Path::new(&rule.value));
         if lists.chain(files_from).filter(|path| path.as_os_str() == "-").count() > 1 {
@@ -85,19 +96,21 @@ impl Rules {
         for Rule { includes, is_file, value } in &self.rules {
             let add = if *includes { Filter::include } else { Filter::exclude };
             filter = match is_file {
-                true => self.with_list(value.as_ref(), |mut list| {
+                true => self.with_list(value.as_ref(), read, |mut list| {
                     (&mut list).try_fold(filter, |filter, rule| add(filter, rule.to_owned()))
                 })?,
                 false => add(filter, value.clone()).map_err(|error| describe(&error))?,
             };
         }
-        let selection = files_from.map(|path| self.with_list(path, |list| Selection::new(list)));
+        let selection =
+            files_from.map(|path| self.with_list(path, read, |list| Selection::new(list)));
         Ok((filter, selection.transpose()?))
     }
 
     fn with_list<T>(
         &self,
         path: &Path,
+        read: ReadList<'_>,
         take: impl FnOnce(&mut dyn Iterator<Item = &OsStr>) -> Result<T, offcopy_core::Error>,
     ) -> Result<T, String> {
         let unreadable = |why: String| format!("cannot read the list {}: {why}", quoted(path));
@@ -108,7 +121,7 @@ impl Rules {
     }
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let too_long = || io::Error::other("it is longer than 1 GiB");
     let source: Box<dyn Read> = match path.as_os_str() == "-" {
         true => Box::new(io::stdin()),

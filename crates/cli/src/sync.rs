@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::console::units::{count, parse_rate};
 use crate::console::{Console, Extra, describe};
-use crate::lists::Rules;
+use crate::lists::{ReadList, Rules};
 use crate::quote::quoted_if_needed;
 use crate::shared::Shared;
 use crate::{Invocation, MISUSE};
@@ -82,8 +82,8 @@ fn choose<T: Copy>(when: &str, choices: [T; 3]) -> T {
 }
 
 impl Arguments {
-    fn options(&self) -> Result<SyncOptions, String> {
-        let (filter, selection) = self.rules.resolve(self.files_from.as_deref())?;
+    fn options(&self, read: ReadList<'_>) -> Result<SyncOptions, String> {
+        let (filter, selection) = self.rules.resolve_with(self.files_from.as_deref(), read)?;
         Ok(SyncOptions::new()
             .dry_run(self.dry_run)
             .checksum(self.checksum)
@@ -109,7 +109,7 @@ pub fn run(invocation: Invocation) -> u8 {
         Err(status) => return status,
     };
     // Before the console, which would keep Ctrl-C from ending a wait for standard input.
-    let options = arguments.options();
+    let options = invocation.with_lists(|read| arguments.options(read));
     let console = Console::new(&invocation, &arguments.shared);
     let Ok(options) = options.map_err(|message| console.complain(&message)) else { return MISUSE };
     let lists_changes = arguments.verbose || arguments.dry_run && !arguments.shared.json;
@@ -126,10 +126,15 @@ pub fn run(invocation: Invocation) -> u8 {
         _ => console.show(event),
     };
     let job = console.job().bandwidth(arguments.bwlimit.and_then(NonZeroU64::new));
-    let synced = job.on_event(&listener).sync(&arguments.src, &arguments.dst, &options);
+    let job = console.enlist(job.on_event(&listener));
+    let mut synced = job.sync(&arguments.src, &arguments.dst, &options);
+    let SyncReport { created, replaced, mended, deleted, .. } = &mut synced;
+    [*created, *replaced, *mended, *deleted] =
+        console.sum([*created, *replaced, *mended, *deleted]);
     let warnings = warnings.into_inner();
-    if warnings > MOST_WARNINGS {
-        let more = count(warnings - MOST_WARNINGS, "more attribute was", "more attributes were");
+    let [warnings, unsaid] = console.sum([warnings, warnings.saturating_sub(MOST_WARNINGS)]);
+    if unsaid > 0 && !invocation.follows() {
+        let more = count(unsaid, "more attribute was", "more attributes were");
         console.complain(&format!("warning: {more} not kept"));
     }
     console.finish(&synced.report, summary(&synced, warnings))

@@ -15,6 +15,8 @@ macro_rules! operations {
         }
 
         impl Operation {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
+
             /// A stable name for programs, such as `open`.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }

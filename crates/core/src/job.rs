@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::policy::{DefaultPolicy, Event, Policy};
+use crate::team::Team;
 
 /// A switch that ends jobs early. Clones share it.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +44,7 @@ pub struct Job<'a> {
     pub(crate) policy: &'a dyn Policy,
     pub(crate) listener: Option<Listener<'a>>,
     pub(crate) ordered: bool,
+    pub(crate) team: Option<&'a Team>,
 }
 
 impl Default for Job<'_> {
@@ -55,6 +57,7 @@ impl Default for Job<'_> {
             policy: &DefaultPolicy,
             listener: None,
             ordered: false,
+            team: None,
         }
     }
 }

@@ -41,7 +41,9 @@ mod report;
 mod run;
 mod storage;
 mod sys;
+mod team;
 mod tree;
+mod wire;
 
 pub use error::{Cause, Error, Operation};
 pub use file::{Keep, Preserve};
@@ -61,6 +63,12 @@ pub use report::{Bytes, Progress, Report, Stop};
 #[doc(hidden)]
 pub mod unstable {
     pub use crate::ops::{MOVE_BLOCK, move_range};
+
+    /// One operation shared by several processes.
+    pub mod team {
+        pub use crate::team::{Settings, Split, Team, Transport};
+        pub use crate::wire::Wire;
+    }
 
     /// The system calls of the engine.
     pub mod sys {

@@ -116,6 +116,10 @@ impl Counter {
         self.0.fetch_add(count, Relaxed);
     }
 
+    pub fn sub(&self, count: u64) {
+        self.0.fetch_sub(count, Relaxed);
+    }
+
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -175,6 +179,8 @@ pub(crate) struct Tally {
     pub directories: SpreadCounter,
     pub bytes: ByteCounter,
     pub bytes_found: SpreadCounter,
+    /// The part of `bytes_found` that other ranks have taken over.
+    pub bytes_lent: Counter,
     pub entries_found: Counter,
     pub entries_visited: SpreadCounter,
     /// Operands, directories and continued listings, any of which may lead to more entries.
@@ -191,7 +197,10 @@ impl Tally {
             directories: self.directories.get(),
             bytes,
             entries_left: self.entries_found.get().saturating_sub(visited),
-            bytes_left: self.bytes_found.get().saturating_sub(bytes.total()),
+            bytes_left: self
+                .bytes_found
+                .get()
+                .saturating_sub(bytes.total() + self.bytes_lent.get()),
             total_known: followed >= self.leads_found.get(),
             elapsed,
         }

@@ -63,6 +63,10 @@ impl<'a> Run<'a> {
         self.stop.get().is_some()
     }
 
+    pub fn why_stopped(&self) -> Option<Stop> {
+        self.is_stopped().then(|| self.stop.get().copied()).flatten()
+    }
+
     /// Stops the job, and says whether this was the first reason to.
     pub fn stop(&self, why: Stop) -> bool {
         self.stop.set(why).is_ok()

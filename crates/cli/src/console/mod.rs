@@ -3,13 +3,15 @@
 //! One lock orders it all, so lines stay whole and never mix with the progress display.
 
 mod progress;
-pub mod summary;
+pub mod ranks;
+mod summary;
 pub mod units;
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use offcopy_core::unstable::sys;
+use offcopy_core::unstable::team::Team;
 use offcopy_core::{Cancel, Error, Event, Job, Progress, Report};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::{Map, Value};
@@ -27,6 +29,7 @@ pub struct Console {
     shared: Shared,
     cancel: &'static Cancel,
     screen: Mutex<Screen>,
+    team: Option<Arc<Team>>,
 }
 
 struct Screen {
@@ -34,6 +37,8 @@ struct Screen {
     pending: Vec<u8>,
     stdout_is_terminal: Option<bool>,
     write_error: Option<io::Error>,
+    /// Set on a rank whose output the leader prints.
+    relay: Option<Arc<Team>>,
 }
 
 /// What a command adds to the summary that all commands share.
@@ -47,6 +52,9 @@ pub struct Extra {
 
 impl Screen {
     fn flush(&mut self) {
+        if let Some(team) = &self.relay {
+            return ranks::relay(team, std::mem::take(&mut self.pending), "");
+        }
         self.display.iter_mut().for_each(progress::Display::clear);
         let mut rest = &self.pending[..];
         // `Stdout` would hide that the descriptor is closed.
@@ -61,6 +69,9 @@ impl Screen {
     }
 
     fn say(&mut self, text: &str) {
+        if let Some(team) = &self.relay {
+            return ranks::relay(team, std::mem::take(&mut self.pending), text);
+        }
         self.flush();
         // With standard error gone there is nowhere left to complain.
         let _ = io::stderr().write_all(text.as_bytes());
@@ -78,13 +89,17 @@ impl Console {
         }
         let default = if invocation.linked { When::Never } else { When::Auto };
         let display = progress::Display::new(shared.progress.unwrap_or(default));
+        let team = invocation.rank.as_ref().map(|rank| Arc::clone(&rank.team));
+        let relay = team.clone().filter(|team| !team.leads());
+        let stdout_is_terminal = relay.as_ref().map(|_| false);
         let screen =
-            Screen { display, pending: Vec::new(), stdout_is_terminal: None, write_error: None };
+            Screen { display, pending: Vec::new(), stdout_is_terminal, write_error: None, relay };
         Self {
             program: invocation.program.clone(),
             shared: shared.clone(),
             cancel: signals::cancel_on_signals(),
             screen: Mutex::new(screen),
+            team,
         }
     }
 
@@ -134,10 +149,14 @@ impl Console {
     /// Updates the progress display. It limits its own rate, and waits for nothing.
     pub fn progress(&self, progress: &Progress) {
         if let Ok(mut screen) = self.screen.try_lock() {
+            let whole = self.team.as_ref().map_or(Some(*progress), |team| {
+                screen.show_relayed(team);
+                team.progress(progress)
+            });
             if !screen.pending.is_empty() {
                 screen.flush();
             }
-            screen.display.iter_mut().for_each(|display| display.update(progress));
+            screen.display.iter_mut().zip(whole).for_each(|(display, now)| display.update(&now));
         }
     }
 
@@ -152,6 +171,15 @@ impl Console {
 
     /// Prints the summary and returns the exit status, or dies of the signal that ended the job.
     pub fn finish(&self, report: &Report, extra: Extra) -> u8 {
+        if let Some(team) = &self.team {
+            return self.finish_together(team, report, extra);
+        }
+        let status = self.summarize(report, extra);
+        signals::die_if_caught();
+        status
+    }
+
+    fn summarize(&self, report: &Report, extra: Extra) -> u8 {
         if let Some(message) = summary::stop_message(report) {
             self.complain(&message);
         }
@@ -169,7 +197,6 @@ impl Console {
         if let Some(error) = &write_error {
             self.complain(&format!("write error: {}", describe_io(error)));
         }
-        signals::die_if_caught();
         if report.is_success() && write_error.is_none() { 0 } else { FAILURE }
     }
 }

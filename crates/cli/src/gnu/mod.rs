@@ -50,6 +50,9 @@ fn conclude(invocation: &Invocation, body: impl FnOnce() -> Result<u8, Exit>) ->
 
 /// Prints a message before there is a console.
 fn warn(invocation: &Invocation, message: &str) {
+    if invocation.follows() {
+        return;
+    }
     let _ = std::io::stderr().write_all(format!("{}: {message}\n", invocation.program).as_bytes());
 }
 

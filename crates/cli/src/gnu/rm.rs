@@ -131,6 +131,10 @@ fn remove(invocation: &Invocation) -> Result<u8, Exit> {
     if count == 0 && !flags.missing_ok {
         return Err(Exit::Misuse("missing operand".into()));
     }
+    invocation
+        .refuse_questions(matches!(flags.ask, Ask::Once | Ask::Always))
+        .map_err(Exit::Misuse)?;
+    invocation.brief(());
     let console = &Console::new(invocation, &parsed.shared);
     let plural = if count == 1 { "" } else { "s" };
     let how = if flags.recursive { " recursively" } else { "" };
@@ -139,6 +143,7 @@ fn remove(invocation: &Invocation) -> Result<u8, Exit> {
         || console.ask(&format!("remove {count} argument{plural}{how}? "));
 
     let checks_protection = flags.ask != Ask::Never
+        && invocation.rank.is_none()
         && !sys::is_root()
         && (flags.ask == Ask::Always || flags.presume_terminal || std::io::stdin().is_terminal());
     let removal =
@@ -152,6 +157,7 @@ fn remove(invocation: &Invocation) -> Result<u8, Exit> {
         .refuse_mount_points(flags.refuse_mount_points)
         .allow_root(flags.allow_root);
     let job = console.job().ordered(flags.ask == Ask::Always).policy(&removal).on_event(&listener);
+    let job = console.enlist(job);
     Ok(console
         .finish(&job.remove_all(operands.iter().filter(|_| agreed), &options), Extra::default()))
 }

@@ -54,6 +54,11 @@ impl Targets {
         }
     }
 
+    /// What may turn out to be the directory that the sources go into.
+    pub fn candidate<'a>(&'a self, operands: &'a [OsString]) -> Option<&'a OsString> {
+        self.directory.as_ref().or(operands.last())
+    }
+
     /// Returns the pairs, and the directory that they go into if there is one.
     pub fn pair(self, mut operands: Vec<OsString>) -> Result<(Vec<Pair>, Option<OsString>), Exit> {
         let directory = self.find_directory(&mut operands)?;

@@ -132,6 +132,10 @@ impl<'a> Output<'a> {
         self.fd.as_fd()
     }
 
+    pub fn into_fd(self) -> OwnedFd {
+        self.fd
+    }
+
     pub fn is_regular(&self) -> bool {
         self.existing.is_none_or(|existing| existing.kind == Kind::File)
     }
@@ -164,8 +168,9 @@ impl<'a> Output<'a> {
             seekable: self.is_regular(),
             route: engine.run.mounts.route(source, (self.fd(), self.device), &mut scratch.route),
         };
+        let crew = engine.run.job.team.and_then(|team| team.crew(engine, input, self, options));
         let transfer = Transfer::new(&engine.run, &engine.flow, ends, options);
-        let result = transfer.whole(&mut scratch.buffer);
+        let result = transfer.with_helpers(crew.as_ref()).whole(&mut scratch.buffer);
         result.map_err(|fault| fault.at(|| input.entry.path(), || self.entry.path()))
     }
 

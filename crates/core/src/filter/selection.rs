@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crate::error::{Cause, Error, Operation};
 use crate::place::Listing;
+use crate::wire::wire;
 
 /// Ends a path that asks for a directory's contents. No name can start with it.
 const CONTENTS: u8 = b'/';
@@ -119,6 +120,10 @@ pub(crate) struct Scope {
     reach: Reach,
     leads_on: bool,
 }
+
+// Every rank of a team has the same selection.
+wire!(struct Scope { paths, prefix, reach, leads_on });
+wire!(enum Reach { 0 Listed, 1 Contents, 2 Everything });
 
 impl Scope {
     pub const EVERYTHING: Self =

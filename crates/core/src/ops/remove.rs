@@ -3,6 +3,8 @@
 //! Each level is opened from its parent without following links, so nothing outside a tree is
 //! removed whatever is swapped meanwhile.
 
+mod lending;
+
 use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::path::Path;
@@ -163,7 +165,10 @@ impl<'a> Remover<'a> {
 
     pub fn run(&self) {
         let Engine { run, dirs, .. } = self.engine;
-        tree::walk(run, dirs, self, self.operands.len(), any_nested(self.operands));
+        match run.job.team {
+            Some(team) => self.run_with(team),
+            None => tree::walk(run, dirs, self, self.operands.len(), any_nested(self.operands)),
+        }
     }
 
     /// Starts on an entry that another operation's walk has come to, and will go on with.

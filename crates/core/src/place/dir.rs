@@ -47,6 +47,15 @@ impl Dir {
         &self.name
     }
 
+    pub fn follows(&self) -> bool {
+        self.follow
+    }
+
+    /// `None` for the working directory.
+    pub fn identity(&self) -> Option<Identity> {
+        self.identity
+    }
+
     pub fn shown_name(&self) -> &CStr {
         self.final_name.as_deref().unwrap_or(&self.name)
     }

@@ -80,6 +80,14 @@ impl Listing {
     }
 }
 
+impl<'a> FromIterator<(&'a CStr, Option<Kind>)> for Listing {
+    fn from_iter<I: IntoIterator<Item = (&'a CStr, Option<Kind>)>>(names: I) -> Self {
+        let mut listing = Self::default();
+        names.into_iter().for_each(|(name, kind)| listing.push(name, kind));
+        listing
+    }
+}
+
 /// How far a directory has been listed.
 #[derive(Default)]
 pub(crate) struct Cursor(Mutex<Option<u64>>);

@@ -3,11 +3,13 @@
 //! Calls are relative to directory descriptors, so neither a path's length nor a link that appears
 //! meanwhile can send them elsewhere. Paths are put together only to be shown.
 
+mod address;
 mod dir;
 mod entry;
 mod listing;
 mod overlap;
 
+pub(crate) use address::{Address, Trail, refresh, refresh_path};
 pub(crate) use dir::{Dir, Dirs, OpenDir};
 pub use entry::Entry;
 pub(crate) use entry::{c_path, split_last, temporary_name, with_one_slash};

@@ -8,6 +8,7 @@
 
 mod compare;
 mod flow;
+mod helpers;
 mod holes;
 mod objects;
 mod offload;
@@ -22,6 +23,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub(crate) use compare::{Compared, Comparison};
 pub(crate) use flow::Flow;
+pub(crate) use helpers::{CopyPiece, Helpers};
 
 use crate::error::{Cause, IntoCause, Operation};
 use crate::metadata::{Kind, Metadata};
@@ -80,7 +82,7 @@ pub(crate) struct Fault {
 
 pub(crate) type Result<T> = std::result::Result<T, Fault>;
 
-fn fault(operation: Operation, cause: impl IntoCause) -> Fault {
+pub(crate) fn fault(operation: Operation, cause: impl IntoCause) -> Fault {
     Fault { operation, cause: cause.into_cause(), detail: None }
 }
 
@@ -113,6 +115,7 @@ pub(crate) struct Transfer<'a> {
     /// The offset after the last byte that reached the destination.
     written_to: AtomicU64,
     bytes: ByteCounter,
+    helpers: Option<&'a dyn Helpers>,
 }
 
 impl<'a> Transfer<'a> {
@@ -129,6 +132,7 @@ impl<'a> Transfer<'a> {
             offload_refused: streams_all.into(),
             written_to: AtomicU64::new(0),
             bytes: ByteCounter::default(),
+            helpers: None,
         }
     }
 
@@ -148,7 +152,8 @@ impl<'a> Transfer<'a> {
     }
 
     fn whole_by_ranges(&self, size: u64, buffer: &mut Vec<u8>) -> Result<()> {
-        let mut end = match self.copy(0..size, buffer) {
+        let start = self.copy_with_helpers(0, buffer, drop)?;
+        let mut end = match self.copy(start..size, buffer) {
             Err(fault) if fault.cause.is(Errno::SPIPE) && self.bytes.get().total() == 0 => {
                 return self.stream_to_end(buffer);
             }

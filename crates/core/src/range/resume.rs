@@ -33,6 +33,7 @@ impl Transfer<'_> {
         };
         let under_limit = (self.flow.allowance(first) * 16).div_ceil(shortest).next_power_of_two();
         let mut stretch = (under_limit * shortest).min(first);
+        at = self.copy_with_helpers(at, buffer, |gapless| reached.store(gapless, Release))?;
         while at < size {
             let (began, end) = (Instant::now(), (at + 1).next_multiple_of(stretch).min(size));
             if self.copy(at..end, buffer)? < end {

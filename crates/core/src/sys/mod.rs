@@ -4,6 +4,7 @@
 //! A port to another system replaces this module and nothing else.
 
 mod attributes;
+mod cache;
 mod data;
 mod errno;
 #[cfg(feature = "faults")]
@@ -19,6 +20,7 @@ mod usage;
 use std::ffi::CStr;
 
 pub use attributes::*;
+pub use cache::*;
 pub use data::*;
 pub use errno::*;
 pub use handle::*;

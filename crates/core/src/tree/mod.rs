@@ -7,6 +7,8 @@
 //! - A directory is visited before its contents and left after them, and no thread waits for that.
 //! - Nothing recurses, so depth costs memory and never stack.
 
+mod agent;
+mod lending;
 mod node;
 mod pool;
 mod queue;
@@ -14,6 +16,7 @@ mod serial;
 
 use std::ffi::CStr;
 
+pub(crate) use lending::{Lendable, walk_together};
 pub(crate) use node::Turn;
 
 use crate::metadata::Kind;
@@ -84,7 +87,7 @@ pub(crate) fn walk<V: Visitor>(
     operands: usize,
     ordered: bool,
 ) {
-    let walker = node::Walker { run, visitor };
+    let walker = node::Walker { run, visitor, partner: None };
     let may_spread = !ordered
         && !run.job.ordered
         && run.job.workers.is_none_or(|workers| workers.get() > 1)

@@ -1,9 +1,11 @@
 //! Directories in progress, and the steps that any thread can take on them.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use super::queue::Queue;
 use super::{Leave, Visit, Visitor};
 use crate::metadata::Kind;
 use crate::place::Listing;
@@ -22,17 +24,21 @@ pub(super) struct Node<F> {
     /// Workers that are queueing for this directory.
     pub crowd: AtomicUsize,
     pub lanes: usize,
+    /// The rank that has lent these entries, and its number for the loan.
+    pub owed_to: Option<(usize, u64)>,
+    /// Set when a borrower could not reach the directory.
+    pub stays_here: AtomicBool,
 }
 
 impl<F> Node<F> {
-    fn new(
-        parent: Option<Arc<Self>>,
-        folder: Option<F>,
-        lanes: usize,
-        pending: usize,
-    ) -> Arc<Self> {
-        let (pending, incomplete, crowd) = (pending.into(), false.into(), 0.into());
-        Arc::new(Self { parent, folder, pending, incomplete, crowd, lanes })
+    fn new(parent: Option<Arc<Self>>, folder: Option<F>, lanes: usize, pending: usize) -> Self {
+        let (pending, (incomplete, crowd, owed_to, stays_here)) =
+            (pending.into(), Default::default());
+        Self { parent, folder, pending, incomplete, crowd, lanes, owed_to, stays_here }
+    }
+
+    pub fn folder(&self) -> Option<&F> {
+        self.folder.as_ref()
     }
 }
 
@@ -56,8 +62,28 @@ pub(super) struct Batch<F> {
 
 impl<F> Batch<F> {
     pub fn operands(count: usize) -> Self {
-        let node = Node::new(None, None, OPERAND_LANES, count);
+        let node = Arc::new(Node::new(None, None, OPERAND_LANES, count));
         Self { node, names: Arc::default(), next: 0.into(), end: count }
+    }
+
+    /// Names in another rank's directory that has so many lanes, or else some of the operands.
+    pub fn borrowed(
+        from: (usize, u64),
+        names: Option<(F, usize, Listing)>,
+        range: Range<usize>,
+    ) -> Self {
+        let (folder, lanes, names) = match names {
+            Some((folder, lanes, names)) => (Some(folder), lanes, names),
+            None => (None, OPERAND_LANES, Listing::default()),
+        };
+        let mut node = Node::new(None, folder, lanes, range.len());
+        node.owed_to = Some(from);
+        Self { node: node.into(), names: names.into(), next: range.start.into(), end: range.end }
+    }
+
+    /// How many of these entries may turn out to be directories.
+    pub fn leads(&self, range: Range<usize>) -> u64 {
+        range.filter(|&index| self.is_operands() || is_lead(self.names.kind(index))).count() as u64
     }
 
     pub fn is_operands(&self) -> bool {
@@ -106,9 +132,19 @@ impl<'a> Turn<'a> {
     }
 }
 
-pub(super) struct Walker<'a, V> {
+/// A walk's link to the other ranks of a team.
+pub(super) trait Partner<F>: Sync {
+    /// Everything in a node without a parent is finished.
+    fn finished(&self, top: &Node<F>, complete: bool);
+
+    /// Lends what can be spared, or asks for more. `busy` workers have work.
+    fn balance(&self, queue: &mut Queue<F>, busy: usize);
+}
+
+pub(super) struct Walker<'a, V: Visitor> {
     pub run: &'a Run<'a>,
     pub visitor: &'a V,
+    pub partner: Option<&'a dyn Partner<V::Folder>>,
 }
 
 /// Where a step puts the work that it finds.
@@ -138,10 +174,10 @@ impl<V: Visitor> Walker<'_, V> {
         match visit {
             Visit::Descend { folder, lanes } => {
                 tally.leads_found.add(1);
-                self.list(Node::new(Some(Arc::clone(node)), Some(folder), lanes, 1), found);
+                self.list(Node::new(Some(Arc::clone(node)), Some(folder), lanes, 1).into(), found);
             }
-            Visit::Done => self.finish_one(node, true, found),
-            Visit::Incomplete => self.finish_one(node, false, found),
+            Visit::Done => self.finish(node, 1, true, found),
+            Visit::Incomplete => self.finish(node, 1, false, found),
         }
         if was_lead {
             tally.leads_followed.add(1);
@@ -165,13 +201,14 @@ impl<V: Visitor> Walker<'_, V> {
             let names = Arc::new(listed.names);
             found.push(Task::Visit(Batch { node: Arc::clone(&node), names, next: 0.into(), end }));
         }
-        self.finish_one(&node, !listed.failed, found);
+        self.finish(&node, 1, !listed.failed, found);
     }
 
-    /// Counts one entry as finished, and leaves every directory that this completes.
-    fn finish_one(
+    /// Counts entries as finished, and leaves every directory that this completes.
+    pub fn finish(
         &self,
         mut node: &Arc<Node<V::Folder>>,
+        mut count: usize,
         mut complete: bool,
         found: Found<'_, V::Folder>,
     ) {
@@ -179,11 +216,14 @@ impl<V: Visitor> Walker<'_, V> {
             if !complete {
                 node.incomplete.store(true, Relaxed);
             }
-            if node.pending.fetch_sub(1, AcqRel) != 1 || self.run.is_stopped() {
+            if node.pending.fetch_sub(count, AcqRel) != count || self.run.is_stopped() {
                 return;
             }
-            let (Some(folder), Some(parent)) = (&node.folder, &node.parent) else { return };
-            complete = match self.visitor.leave(folder, !node.incomplete.load(Relaxed)) {
+            complete = !node.incomplete.load(Relaxed);
+            let (Some(folder), Some(parent)) = (&node.folder, &node.parent) else {
+                return self.partner.iter().for_each(|partner| partner.finished(node, complete));
+            };
+            complete = match self.visitor.leave(folder, complete) {
                 Leave::Done => true,
                 Leave::Incomplete => false,
                 Leave::Again => {
@@ -192,7 +232,7 @@ impl<V: Visitor> Walker<'_, V> {
                     return found.push(Task::List(Arc::clone(node)));
                 }
             };
-            node = parent;
+            (node, count) = (parent, 1);
         }
     }
 }

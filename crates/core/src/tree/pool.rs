@@ -39,7 +39,7 @@ struct State<F> {
     finished: bool,
 }
 
-struct Pool<'a, V: Visitor> {
+pub(super) struct Pool<'a, V: Visitor> {
     walker: &'a Walker<'a, V>,
     state: Mutex<State<V::Folder>>,
     work_ready: Condvar,
@@ -47,22 +47,7 @@ struct Pool<'a, V: Visitor> {
 }
 
 pub(super) fn walk<V: Visitor>(walker: &Walker<'_, V>, dirs: &Dirs, tasks: Vec<Task<V::Folder>>) {
-    let mut queue = Queue::new(dirs.most_waiting());
-    tasks.into_iter().for_each(|task| queue.push(task.into()));
-    dirs.reserve();
-    let state = State {
-        queue,
-        limit: 1,
-        threads: 0,
-        busy: 0,
-        asleep: 0,
-        wakes: 0,
-        called: 0,
-        limited: false,
-        finished: false,
-    };
-    let (work_ready, finished) = (Condvar::new(), Condvar::new());
-    let pool = Pool { walker, state: Mutex::new(state), work_ready, finished };
+    let pool = Pool::new(walker, dirs, tasks);
     std::thread::scope(|scope| pool.watch(scope, dirs.most_workers()));
 }
 
@@ -83,8 +68,54 @@ fn governor(run: &Run<'_>, remote: bool, most: usize) -> Governor {
 
 type Guard<'a, V> = MutexGuard<'a, State<<V as Visitor>::Folder>>;
 
-impl<V: Visitor> Pool<'_, V> {
-    fn watch<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, most: usize) {
+impl<'p, V: Visitor> Pool<'p, V> {
+    pub fn new(walker: &'p Walker<'p, V>, dirs: &Dirs, tasks: Vec<Task<V::Folder>>) -> Self {
+        let mut queue = Queue::new(dirs.most_waiting());
+        tasks.into_iter().for_each(|task| queue.push(task.into()));
+        dirs.reserve();
+        let state = State {
+            queue,
+            limit: 1,
+            threads: 0,
+            busy: 0,
+            asleep: 0,
+            wakes: 0,
+            called: 0,
+            limited: false,
+            finished: false,
+        };
+        let (work_ready, finished) = (Condvar::new(), Condvar::new());
+        Self { walker, state: Mutex::new(state), work_ready, finished }
+    }
+
+    /// Takes work from outside the pool, and lets the partner see the queue.
+    pub fn add<'scope>(
+        &'scope self,
+        tasks: Vec<Task<V::Folder>>,
+        scope: &'scope Scope<'scope, '_>,
+    ) {
+        let sorted: Vec<Sorted<_>> = tasks.into_iter().map(Sorted::from).collect();
+        let mut state = lock(&self.state);
+        sorted.into_iter().for_each(|task| state.queue.push(task));
+        self.balance(&mut state);
+        self.call_for_help(state, scope);
+    }
+
+    fn balance(&self, state: &mut State<V::Folder>) {
+        if let Some(partner) = self.walker.partner {
+            partner.balance(&mut state.queue, state.busy);
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        lock(&self.state).busy == 0
+    }
+
+    pub fn finish_later(&self) -> impl Drop {
+        Finish(self)
+    }
+
+    pub fn watch<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, most: usize) {
         let _end_on_panic = Finish(self);
         let run = self.walker.run;
         let mut remote = run.mounts.any_remote();
@@ -94,7 +125,7 @@ impl<V: Visitor> Pool<'_, V> {
             state.limit = governor.limit();
             self.call_for_help(state, scope);
             let mut state = lock(&self.state);
-            if state.threads == 0 {
+            if state.threads == 0 && (self.walker.partner.is_none() || state.queue.has_work()) {
                 // No thread can be started, so this one does the work.
                 (state.threads, state.called, state.limit) = (1, 1, 1);
                 drop(state);
@@ -164,7 +195,8 @@ impl<V: Visitor> Pool<'_, V> {
         while !state.finished && !run.is_stopped() {
             let work = if state.busy < state.limit { state.queue.take() } else { None };
             let Some(work) = work else {
-                if state.busy == 0 {
+                // In a team, more work may come until the leader says otherwise.
+                if state.busy == 0 && self.walker.partner.is_none() {
                     break;
                 }
                 state = self.sleep(state);
@@ -184,6 +216,7 @@ impl<V: Visitor> Pool<'_, V> {
             state = lock(&self.state);
             sorted.into_iter().for_each(|task| state.queue.push(task));
             state.busy -= 1;
+            self.balance(&mut state);
         }
         drop(state);
     }

@@ -5,6 +5,7 @@
 //! soon known, but only while what is waiting stays within a budget of memory and descriptors.
 //! Among equals the newest goes first, which keeps the walk close to depth first.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,6 +17,9 @@ const NAMES_AHEAD: usize = 20 << 20;
 /// entering a directory happens outside its parent's lock, and all later work waits for it.
 const LEAD_WEIGHT: usize = 16;
 
+/// The most names in one loan, which bounds a message at a few mebibytes.
+const LARGEST_LOAN: usize = 16 << 10;
+
 pub(super) enum Work<F> {
     List(Arc<Node<F>>),
     Visit(Arc<Batch<F>>),
@@ -26,6 +30,13 @@ impl<F> Work<F> {
         match self {
             Work::List(node) => node,
             Work::Visit(batch) => &batch.node,
+        }
+    }
+
+    fn unclaimed(&self) -> usize {
+        match self {
+            Work::List(_) => 1,
+            Work::Visit(batch) => batch.unclaimed(),
         }
     }
 }
@@ -86,6 +97,37 @@ impl<F> Queue<F> {
     pub fn has_work(&mut self) -> bool {
         least_crowded(&mut self.files, &mut self.memory, usize::MAX).is_some()
             || least_crowded(&mut self.leads, &mut self.memory, usize::MAX).is_some()
+    }
+
+    /// How many entries are waiting, counted no further than `most`.
+    pub fn unclaimed(&self, most: usize) -> usize {
+        let mut each = self.files.iter().rev().chain(&self.leads).map(|it| it.work.unclaimed());
+        let count = each.try_fold(0, |sum, more| Some(sum + more).filter(|&sum| sum < most));
+        count.unwrap_or(most)
+    }
+
+    /// Claims entries of one directory for another rank: at most one of `shares` equal parts of
+    /// what is waiting. The oldest subdirectories go first, being likeliest to hold much.
+    pub fn spare(&self, shares: usize) -> Option<(Arc<Batch<F>>, Range<usize>)> {
+        if self.unclaimed(2) < 2 {
+            return None;
+        }
+        let lendable = |waiting: &Waiting<F>| match &waiting.work {
+            Work::Visit(it) if it.unclaimed() > 0 && !it.node.stays_here.load(Relaxed) => {
+                Some(Arc::clone(it))
+            }
+            _ => None,
+        };
+        let fullest = || self.files.iter().filter_map(lendable).max_by_key(|it| it.unclaimed());
+        let (batch, alike) = match self.leads.iter().find_map(lendable) {
+            Some(batch) => (batch, &self.leads),
+            None => (fullest()?, &self.files),
+        };
+        let waiting: usize = alike.iter().map(|waiting| waiting.work.unclaimed()).sum();
+        let count = (waiting / shares).clamp(1, LARGEST_LOAN);
+        let start = batch.next.fetch_add(count, Relaxed);
+        let range = start..batch.end.min(start + count);
+        (!range.is_empty()).then_some((batch, range))
     }
 
     /// Gives a worker its next work, and counts it into that directory's crowd.

@@ -38,7 +38,12 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
     let parsed = SYNTAX.parse(invocation, |given| flags.take(invocation, given))?;
     let Settings { options, preserve, follow, mut rules } = Settings::resolve(&flags)?;
     let whole_paths = flags.targets.whole_paths;
-    let (mut pairs, directory) = std::mem::take(&mut flags.targets).pair(parsed.operands)?;
+    invocation.refuse_questions(flags.interactive).map_err(Exit::Misuse)?;
+    flags.targets.candidate(&parsed.operands).inspect(|path| invocation.refresh(path.as_ref()));
+    let (mut pairs, directory) = match invocation.follows() {
+        true => Default::default(),
+        false => std::mem::take(&mut flags.targets).pair(parsed.operands)?,
+    };
     if let ([pair], None, true) = (&mut pairs[..], &directory, flags.force) {
         settings::turn_self_copy_into_backup(pair, &mut rules);
     }
@@ -49,16 +54,22 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
     let mut parents = Parents::new(default_modes, attributes.mode || attributes.ownership);
     let mut errors = Vec::new();
     if let (Some(directory), true) = (&directory, whole_paths) {
+        pairs.iter().for_each(|pair| invocation.refresh(&pair.1));
         pairs.retain(|pair| parents.make(&pair.0, directory).map_err(|e| errors.push(e)).is_ok());
     }
+    let pairs = invocation.brief(pairs);
     let overwrite = Overwrite::new(console, rules, &pairs);
     let sources = Mutex::default();
     let copy = Copy { console, flags: &flags, follow, overwrite, parents, sources, pairs: &pairs };
     errors.iter().for_each(|error| copy.show_failure(error));
+    if invocation.rank.is_some() {
+        // Other ranks may get these sources, and do not know what was made for them.
+        pairs.iter().for_each(|pair| copy.announce_parents(&pair.0));
+    }
 
     let listener = |event: &Event<'_>| copy.show(event);
     let job = console.job().ordered(copy.overwrite.needs_order()).policy(&copy).on_event(&listener);
-    let job = job.bandwidth(flags.bwlimit);
+    let job = console.enlist(job.bandwidth(flags.bwlimit));
     let mut report = job.copy_all(pairs.iter().map(|pair| (&pair.0, &pair.1)), &options);
     if whole_paths && report.stopped.is_none() {
         let (job, preserve) = (console.job().ordered(true), preserve.xattrs(Keep::No).links(false));

@@ -1,6 +1,10 @@
 //! Copying a directory: making it before its contents, and finishing it after them.
 
+mod terms;
+
 use std::sync::{Arc, OnceLock};
+
+pub(super) use terms::Terms;
 
 use super::conflict::{Way, restore};
 use super::leaf::InitialMode;

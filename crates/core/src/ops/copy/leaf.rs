@@ -53,8 +53,8 @@ impl Copier<'_> {
             Way::Occupied(existing) => (Some(existing), None),
             Way::Clear { backup } => (None, backup.as_ref()),
         };
-        let claim =
-            self.tracks_links(item, metadata).then(|| self.links.claim(self.link_key(metadata)));
+        let claim = || self.links.claim(self.engine, item.source, self.link_key(metadata));
+        let claim = self.tracks_links(item, metadata).then(claim).transpose()?;
         // When links are followed, any number of names may lead to one inode. Across operands,
         // one name may also come twice.
         let counted = self.options.follow == Follow::Never && self.operands.len() == 1;

@@ -8,6 +8,7 @@
 mod conflict;
 mod directory;
 mod leaf;
+mod lending;
 mod links;
 mod options;
 mod regular;
@@ -60,7 +61,10 @@ impl Job<'_> {
         let links = &Links::default();
         let (policy, operands) = (self.policy, &operands[..]);
         let copier = Copier { engine: &engine, options, policy, operands, links, witness: None };
-        copier.run();
+        match self.team {
+            Some(team) => copier.run_with(team),
+            None => copier.run(),
+        }
         if options.durable {
             flush_names(&engine, operands.iter().map(|operand| &*operand.destination));
         }

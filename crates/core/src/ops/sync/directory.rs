@@ -1,7 +1,11 @@
 //! A pair of directories: opening or making the destination, and finishing it after its contents.
 
+mod terms;
+
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, OnceLock};
+
+pub(super) use terms::PairTerms;
 
 use super::{Change, Folder, Item, Syncer, staging};
 use crate::error::{Cause, Operation, Result};

@@ -53,9 +53,10 @@ impl Syncer<'_> {
         turn: &mut Turn<'_>,
         scratch: &mut Scratch,
     ) -> Result<Visit<Folder>> {
-        let existing = item.existing()?.filter(|existing| !self.ledger.would_be_gone(existing));
+        let existing =
+            item.existing()?.filter(|existing| !self.ledger.would_be_gone(item.source, existing));
         let leaf = Leaf { item, metadata, existing: existing.as_ref() };
-        let (first, earlier) = match self.linkage.claim(metadata) {
+        let (first, earlier) = match self.linkage.claim(self.engine, item.source, metadata)? {
             Some(Claim::First(first)) => (Some(first), None),
             Some(Claim::Later(location)) => (None, Some(self.earlier(location)?)),
             None => (None, None),
@@ -98,7 +99,9 @@ impl Syncer<'_> {
         let attributes = self.attributes(leaf.source(), metadata, named(destination));
         let flaws = self.flaws(item, &attributes, existing)?;
         // Mending would reach its further names too, which may be a snapshot's, outside the tree.
-        if flaws.is_some() && existing.links > metadata.links || !self.linkage.keep(existing) {
+        if flaws.is_some() && existing.links > metadata.links
+            || !self.linkage.keep(self.engine, destination, existing)
+        {
             return Ok(None);
         }
         if metadata.kind == Kind::File {

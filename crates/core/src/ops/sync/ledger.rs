@@ -14,6 +14,7 @@ use crate::policy::{Event, OnError, Policy, Verdict};
 use crate::report::{Counter, Report};
 use crate::run::lock;
 use crate::sys;
+use crate::team::{Team, Topic};
 
 /// Counts and announces a sync's changes, and is the policy for its deletions.
 pub(super) struct Ledger<'a> {
@@ -21,6 +22,7 @@ pub(super) struct Ledger<'a> {
     /// The caller's.
     pub policy: &'a dyn Policy,
     listener: Option<Listener<'a>>,
+    team: Option<&'a Team>,
     source: OnceLock<Identity>,
     changes: [Counter; 4],
     /// Files and directories that the engine has counted as done by removing them.
@@ -33,8 +35,8 @@ pub(super) struct Ledger<'a> {
 impl<'a> Ledger<'a> {
     pub fn new(job: &Job<'a>, options: &'a SyncOptions) -> Self {
         let (source, changes, removed, deletions_wanted, gone) = Default::default();
-        let Job { policy, listener, .. } = *job;
-        Self { options, policy, listener, source, changes, removed, deletions_wanted, gone }
+        let Job { policy, listener, team, .. } = *job;
+        Self { options, policy, listener, team, source, changes, removed, deletions_wanted, gone }
     }
 
     /// Keeps the source from being deleted, should it be mounted inside the destination.
@@ -61,13 +63,19 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    pub fn would_be_gone(&self, existing: &Metadata) -> bool {
-        existing.is_dir() && lock(&self.gone).contains(&existing.identity)
+    /// Whether a dry run would have deleted `existing`, which has this path on either side.
+    pub fn would_be_gone(&self, entry: Entry<'_>, existing: &Metadata) -> bool {
+        match self.team {
+            _ if !existing.is_dir() || !self.options.dry_run => false,
+            Some(team) => team.add((Topic::Gone, relative_path(entry)), 0) > 0,
+            None => lock(&self.gone).contains(&existing.identity),
+        }
     }
 
     /// The failure of a job that had more to delete than it was allowed.
     pub fn over_limit(&self, destination: Entry<'_>) -> Option<Error> {
-        let (wanted, limit) = (self.deletions_wanted.load(Relaxed), self.options.max_delete?);
+        let limit = self.options.max_delete.filter(|_| self.team.is_none_or(Team::leads))?;
+        let wanted = self.want_deletions(0);
         let left = wanted.checked_sub(limit).filter(|&left| left > 0)?;
         let why =
             format!("the limit on deletions is {limit}, which left {left} of {wanted} undone");
@@ -79,6 +87,14 @@ impl<'a> Ledger<'a> {
         report.progress.files -= self.removed[0].get();
         report.progress.directories -= self.removed[1].get();
         SyncReport { report, created, replaced, mended, deleted }
+    }
+
+    /// Adds to the deletions that are wanted, and returns how many there were.
+    fn want_deletions(&self, count: u64) -> u64 {
+        match self.team {
+            Some(team) => team.add((Topic::Deletions, ()), count),
+            None => self.deletions_wanted.fetch_add(count, Relaxed),
+        }
     }
 
     fn is_excluded(&self, entry: Entry<'_>, kind: Kind) -> bool {
@@ -116,13 +132,14 @@ impl Policy for Ledger<'_> {
             Verdict::Proceed => {}
             verdict => return verdict,
         }
-        let earlier = self.deletions_wanted.fetch_add(1, Relaxed);
-        if self.options.max_delete.is_some_and(|limit| earlier >= limit) {
+        if self.options.max_delete.is_some_and(|limit| self.want_deletions(1) >= limit) {
             return Verdict::Skip;
         }
         if self.options.dry_run {
-            if kind == Kind::Directory {
-                lock(&self.gone).extend(entry.stat(false).map(|own| own.identity));
+            match self.team {
+                _ if kind != Kind::Directory => {}
+                Some(team) => _ = team.add((Topic::Gone, relative_path(*entry)), 1),
+                None => lock(&self.gone).extend(entry.stat(false).map(|own| own.identity)),
             }
             self.note(*entry, kind, Change::Delete);
             return Verdict::Skip;

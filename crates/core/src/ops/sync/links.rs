@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::staging::{Staged, creation_error};
 use super::{Item, Syncer};
 use crate::error::{Error, IntoCause, Operation, Result};
+use crate::file::Engine;
 use crate::filter::Selection;
 use crate::metadata::{Identity, Metadata};
 use crate::ops::copy::{Claim, Links, Location};
@@ -19,6 +20,10 @@ use crate::ops::pair::relative_path;
 use crate::place::{Entry, OpenDir};
 use crate::run::lock;
 use crate::sys::{self, Errno};
+use crate::team::{Team, Topic};
+
+/// The deferred names that a team takes in one walk. Each rank holds them all.
+const DEFERRED_AT_ONCE: usize = 1 << 18;
 
 #[derive(Default)]
 pub(super) struct Linkage {
@@ -30,14 +35,25 @@ pub(super) struct Linkage {
 }
 
 impl Linkage {
-    pub fn claim(&self, source: &Metadata) -> Option<Claim<'_>> {
+    pub fn claim<'a>(
+        &'a self,
+        engine: &Engine<'a>,
+        entry: Entry<'_>,
+        source: &Metadata,
+    ) -> Result<Option<Claim<'a>>> {
         let key = (source.identity, Some((source.size, source.modified)));
-        (source.links > 1).then(|| self.links.claim(key))
+        (source.links > 1).then(|| self.links.claim(engine, entry, key)).transpose()
     }
 
     /// Takes an inode as the copy of one source, unless another source has taken it.
-    pub fn keep(&self, found: &Metadata) -> bool {
-        found.links < 2 || lock(&self.kept).insert(found.identity)
+    pub fn keep(&self, engine: &Engine<'_>, entry: Entry<'_>, found: &Metadata) -> bool {
+        match engine.run.job.team {
+            _ if found.links < 2 => true,
+            Some(team) => {
+                team.add((Topic::Kept, team.locate(engine, entry, found.identity)), 1) == 0
+            }
+            None => lock(&self.kept).insert(found.identity),
+        }
     }
 
     /// Says that the destination is empty, so that nothing is worth waiting for.
@@ -45,8 +61,20 @@ impl Linkage {
         self.no_copies.store(true, Relaxed);
     }
 
-    pub fn take_deferred(&self) -> Option<Selection> {
-        let deferred = std::mem::take(&mut *lock(&self.deferred));
+    pub fn expects_copies(&self) -> bool {
+        !self.no_copies.load(Relaxed)
+    }
+
+    /// The names for a second walk. Every rank of a team needs the same, so they come in rounds.
+    pub fn take_deferred(&self, team: Option<&Team>) -> Option<Selection> {
+        let mut own = lock(&self.deferred);
+        let deferred = match team {
+            Some(team) => {
+                let later = own.len().saturating_sub(DEFERRED_AT_ONCE.div_ceil(team.size()));
+                team.broadcast(team.gather(own.split_off(later)).map(|all| all.concat()))
+            }
+            None => std::mem::take(&mut *own),
+        };
         Some(deferred)
             .filter(|paths| !paths.is_empty())
             .and_then(|paths| Selection::new(paths).ok())
@@ -64,7 +92,7 @@ impl Syncer<'_> {
     /// Leaves an entry to the second walk if that may save copying it, and says whether it did.
     pub(super) fn defer(&self, item: Item<'_>) -> bool {
         let defers = !self.is_second_pass
-            && !self.linkage.no_copies.load(Relaxed)
+            && self.linkage.expects_copies()
             && item.parent.is_some_and(|pair| !pair.can_resume(item.source));
         if defers {
             lock(&self.linkage.deferred).push(relative_path(item.source));

@@ -15,6 +15,7 @@ mod attributes;
 mod directory;
 mod leaf;
 mod ledger;
+mod lending;
 mod links;
 mod operands;
 mod options;
@@ -79,10 +80,12 @@ impl Job<'_> {
         let listener = |event: &Event<'_>| ledger.hear(event);
         let job = Job { policy: ledger, listener: Some(&listener), ..self.clone() };
         let engine = &Engine::new(&job);
-        match Operands::check(engine, source.as_ref(), destination.as_ref()) {
-            Ok(operands) => sync_operands(engine, ledger, &operands),
-            Err(error) => _ = engine.run.fail(error),
-        }
+        let paths = (source.as_ref(), destination.as_ref());
+        let operands = match self.team {
+            Some(team) => lending::check_together(team, engine, paths, !options.dry_run),
+            None => Operands::check(engine, paths.0, paths.1).map_err(|e| engine.run.fail(e)).ok(),
+        };
+        operands.inspect(|operands| sync_operands(engine, ledger, operands));
         ledger.report(engine.run.report())
     }
 }
@@ -103,10 +106,13 @@ fn sync_operands(engine: &Engine<'_>, ledger: &Ledger<'_>, operands: &Operands) 
         selection: options.selection.as_ref(),
         is_second_pass: false,
     };
-    tree::walk(run, dirs, &first, 1, false);
-    if let Some(deferred) = first.linkage.take_deferred() {
-        let second = Syncer { selection: Some(&deferred), is_second_pass: true, ..first };
-        tree::walk(run, dirs, &second, 1, false);
+    let walk = |syncer: &Syncer<'_>| match run.job.team {
+        Some(team) => tree::walk_together(team, engine, syncer, 1, false),
+        None => tree::walk(run, dirs, syncer, 1, false),
+    };
+    walk(&first);
+    while let Some(deferred) = first.linkage.take_deferred(run.job.team) {
+        walk(&Syncer { selection: Some(&deferred), is_second_pass: true, ..first });
     }
     if options.durable && !options.dry_run {
         super::copy::flush_names(engine, [&*operands.destination].into_iter());

@@ -166,7 +166,9 @@ impl<'a> Partial<'a> {
                     wait = FLUSH_EVERY.max(4 * began.elapsed());
                 }
             });
+            let crew = engine.run.job.team.and_then(|it| it.crew(engine, input, output, options));
             Transfer::new(&engine.run, &engine.flow, ends, options)
+                .with_helpers(crew.as_ref())
                 .resume(reached, &mut scratch.buffer)
         });
         if copied.as_ref().is_err_and(|fault| fault.cause == Cause::Stopped) {

@@ -1,0 +1,78 @@
+//! Adding up what the ranks have done, so that the leader can speak for all.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{LEADER, Letter, Team};
+use crate::report::{Progress, Report};
+use crate::run::lock;
+use crate::wire::{Wire, decode, encode};
+
+/// The leader hears from every rank, so the more there are, the less often.
+const PAUSE_PER_RANK: Duration = Duration::from_millis(2);
+
+fn add(mut sum: Progress, part: &Progress) -> Progress {
+    sum.files += part.files;
+    sum.directories += part.directories;
+    sum.bytes += part.bytes;
+    sum.entries_left += part.entries_left;
+    sum.bytes_left += part.bytes_left;
+    sum.total_known &= part.total_known;
+    sum
+}
+
+impl Team {
+    /// Takes this rank's progress. The leader gets the whole team's in return.
+    pub fn progress(&self, own: &Progress) -> Option<Progress> {
+        let mut known = lock(&self.progress);
+        if self.leads() {
+            // A rank that has not spoken yet may hold any amount of work.
+            let parts = known.iter().skip(1).map(|part| part.unwrap_or_default());
+            return Some(parts.fold(*own, |sum, part| add(sum, &part)));
+        }
+        let is_news = |last: Progress| {
+            Progress { elapsed: own.elapsed, ..last } != *own
+                && own.elapsed >= last.elapsed + PAUSE_PER_RANK * self.size as u32
+        };
+        if known[self.rank].is_none_or(is_news) {
+            known[self.rank] = Some(*own);
+            self.send(LEADER, Letter::Progress(*own));
+        }
+        None
+    }
+
+    /// Sends the leader something to show.
+    pub fn note(&self, note: &impl Wire) {
+        self.send(LEADER, Letter::Note(encode(note)));
+    }
+
+    /// The notes that have reached the leader. After a step that all ranks take together, they
+    /// include all that were sent before it.
+    pub fn take_notes<T: Wire>(&self) -> Vec<T> {
+        std::mem::take(&mut *lock(&self.notes)).iter().map(|bytes| decode(bytes)).collect()
+    }
+
+    /// Gives the leader the sums of every rank's `counts`. The others get their own back.
+    pub fn sum<const N: usize>(&self, counts: [u64; N]) -> [u64; N] {
+        let Some(all) = self.gather(counts.to_vec()) else { return counts };
+        std::array::from_fn(|index| all.iter().map(|counts| counts[index]).sum())
+    }
+
+    /// Gives the leader the report of the whole team.
+    pub fn report(&self, own: &Report) -> Option<Report> {
+        self.gather(own.clone())?.into_iter().reduce(|mut sum, part| {
+            sum.progress = add(sum.progress, &part.progress);
+            let room = Report::MAX_ERRORS.saturating_sub(sum.errors.len());
+            sum.errors.extend(part.errors.into_iter().take(room));
+            sum.error_count += part.error_count;
+            sum.stopped = sum.stopped.or(part.stopped);
+            sum.workers += part.workers;
+            sum
+        })
+    }
+
+    /// How many messages this rank has sent to others.
+    pub fn messages_sent(&self) -> u64 {
+        self.messages_sent.load(Relaxed)
+    }
+}
