@@ -32,6 +32,11 @@ def is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
+def xattr_names(path: Path) -> list[str]:
+    """XFS shows each access control list a second time, under a name of its own."""
+    return [key for key in os.listxattr(path, follow_symlinks=False) if ".SGI_" not in key]
+
+
 def state(root: Path, without: Container[str] = ()) -> State:
     """All that `cp -a` keeps, by path. A hard link is known by the first of its names."""
     first_names: dict[int, str] = {}
@@ -40,7 +45,7 @@ def state(root: Path, without: Container[str] = ()) -> State:
         own, name = path.lstat(), str(path.relative_to(root))
         if name in without:
             continue
-        keys = os.listxattr(path, follow_symlinks=False)
+        keys = xattr_names(path)
         described[name] = {
             "mode": stat.filemode(own.st_mode),
             "owner": (own.st_uid, own.st_gid),
@@ -78,7 +83,7 @@ def change_attribute(path: Path, rng: random.Random) -> None:
     elif choice == 4 and path.is_dir():
         os.setxattr(path, "system.posix_acl_default", acl(rng))
     elif choice == 5:
-        for key in os.listxattr(path):
+        for key in xattr_names(path):
             os.removexattr(path, key)
     elif path.is_file() or path.is_dir():
         os.setxattr(path, rng.choice(["user.a", "user.b", "trusted.c"]), rng.randbytes(3))
