@@ -1,5 +1,7 @@
 //! Syncing and comparing as any user. The lab has owners, real mounts and rsync as an oracle.
 
+mod support;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
@@ -8,13 +10,12 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use offcopy_core::unstable::sys::faults::{Attempt, Fault, inject};
-use offcopy_core::unstable::sys::{Call, Errno};
 use offcopy_core::{
     Aspect, Cause, Change, CompareOptions, Conflict, Entry, Event, Filter, Job, Kind, Policy,
     Resolution, Selection, SyncOptions, SyncReport, Verdict,
 };
 use proptest::prelude::*;
+use support::{Attempt, Call, Errno, Fault, failing, inject};
 
 struct Trees {
     _scratch: tempfile::TempDir,
@@ -111,10 +112,6 @@ fn deleting() -> SyncOptions {
     SyncOptions::new().delete(true)
 }
 
-fn failing(call: Call, errno: Errno) -> impl Fn(Attempt<'_>) -> Fault + Send + Sync {
-    move |attempt| if attempt.call == call { Fault::Fail(errno) } else { Fault::None }
-}
-
 #[test]
 fn only_what_differs_is_touched_and_attributes_are_mended_in_place() {
     let trees =
@@ -185,6 +182,18 @@ fn slashes_and_links_in_the_operands_change_nothing() {
         assert!(Job::new().sync(from, to, &deleting()).report.is_success());
         trees.assert_equal();
     }
+}
+
+#[test]
+fn one_file_goes_through_a_link_and_never_replaces_a_special_file() {
+    let trees = Trees::new(&["new"], &["old"]);
+    symlink("old", trees.to.join("link")).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, trees.from.join("pipe"), 0o600.into()).unwrap();
+    write(&trees.from.join("new"), b"new", 2000);
+    let sync = |to: PathBuf| Job::new().sync(trees.from.join("new"), to, &deleting()).replaced;
+    assert_eq!([trees.to.join("link"), trees.to.join("old"), trees.from.join("pipe")].map(sync), [1, 0, 0]);
+    assert_eq!(fs::read(trees.to.join("old")).unwrap(), b"new");
+    assert!(trees.to.join("link").is_symlink());
 }
 
 #[test]
@@ -292,7 +301,7 @@ fn links_that_the_source_lacks_are_broken_and_a_snapshot_is_not_mended() {
 #[test]
 fn a_failed_copy_leaves_the_old_file_and_nothing_else() {
     for (call, errno) in
-        [(Call::Close, Errno::DQUOT), (Call::Rename, Errno::IO), (Call::Sync, Errno::IO)]
+        [(&[Call::Close], Errno::DQUOT), (&[Call::Rename], Errno::IO), (&[Call::Sync], Errno::IO)]
     {
         let trees = Trees::new(&[], &["f"]);
         write(&trees.from.join("f"), b"new", 2000);
@@ -395,7 +404,7 @@ fn compare_is_not_fooled_by_short_reads_and_never_calls_the_unreadable_equal() {
         if attempt.call == Call::Read { Fault::Short(2) } else { Fault::None }
     };
     assert!(inject(short, compare).is_equal());
-    assert!(!inject(failing(Call::Read, Errno::IO), compare).is_equal());
+    assert!(!inject(failing(&[Call::Read], Errno::IO), compare).is_equal());
     write(&trees.to.join("long name"), b"long namE", 1000);
     assert_eq!(inject(short, compare).difference_count, 1);
 }

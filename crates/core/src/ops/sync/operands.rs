@@ -9,7 +9,7 @@ use super::{Folder, Item, Syncer, staging};
 use crate::error::{Cause, Operation, Result};
 use crate::file::{Engine, Scratch};
 use crate::filter::{Scope, Selection};
-use crate::metadata::Metadata;
+use crate::metadata::{Kind, Metadata};
 use crate::place::{Entry, c_path, is_inside, is_same};
 use crate::storage::Filesystem;
 use crate::sys::{self, Errno, OFlags};
@@ -56,6 +56,14 @@ impl Operands {
             }
             Some(existing) if is_same((from, &metadata), (to, &existing)) => {
                 return refuse(Cause::SameFile);
+            }
+            Some(existing) if existing.kind != metadata.kind && existing.kind != Kind::File => {
+                return refuse(Cause::Invalid("a device or a pipe would be replaced, not written to"));
+            }
+            Some(_) if !metadata.is_dir() && to.stat(false).is_ok_and(|own| own.is_symlink()) => {
+                let target = std::fs::canonicalize(to.path());
+                let target = target.map_err(|_| to.error(Operation::Stat, Cause::Changed))?;
+                return Ok(Self { source, destination: bare(&target)?, metadata });
             }
             _ if !metadata.is_dir() => return Ok(Self { source, destination, metadata }),
             _ => {}
