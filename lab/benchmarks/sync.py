@@ -35,11 +35,15 @@ def one_in_a_hundred_stale(source: Path, target: Path) -> None:
         os.utime(path, (0, 0))
 
 
+def checkout(root: Path, rng: random.Random) -> None:
+    trees.source_tree(root, rng, folders=1000)
+
+
 PLACES = {
     "upload": (trees.dataset, "tmpfs", "nas"),
     "download": (trees.dataset, "nas", "tmpfs"),
-    "ext4": (trees.large_source_tree, "ext4", "ext4"),
-    "xfs": (trees.large_source_tree, "xfs", "xfs"),
+    "ext4": (checkout, "ext4", "ext4"),
+    "xfs": (checkout, "xfs", "xfs"),
 }
 STEPS: dict[str, Callable[[Path, Path], None] | None] = {
     "first": None,
