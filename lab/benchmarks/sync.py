@@ -18,7 +18,9 @@ SYNC = {
     "offcopy": "offcopy sync {src} {dst}",
     "rsync": "rsync -a {src}/ {dst}",
     **{f"rclone-{workers}": RCLONE.format(workers) for workers in (4, 16, 64, 256)},
-    **{f"fpsync-{n}": FPSYNC.format(n, f) for n, f in [(2, 20000), (16, 250), (32, 125), (100, 40)]},
+    **{
+        f"fpsync-{n}": FPSYNC.format(n, f) for n, f in [(2, 20000), (16, 250), (32, 125), (100, 40)]
+    },
 }
 COMPARE = {"offcopy": "offcopy cmp {src} {dst}", "diff": "diff -r {src} {dst}"}
 

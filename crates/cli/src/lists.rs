@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
-use offcopy_core::{Filter, Selection};
+use offcopy_core::{Cause, Error, Filter, Operation, Selection};
 
 use crate::console::{describe, describe_io};
 use crate::quote::quoted;
@@ -97,7 +97,9 @@ impl Rules {
             let add = if *includes { Filter::include } else { Filter::exclude };
             filter = match is_file {
                 true => self.with_list(value.as_ref(), read, |mut list| {
-                    (&mut list).try_fold(filter, |filter, rule| add(filter, rule.to_owned()))
+                    (&mut list).try_fold(filter, |filter, rule| {
+                        add(filter, self.checked(rule)?.to_owned())
+                    })
                 })?,
                 false => add(filter, value.clone()).map_err(|error| describe(&error))?,
             };
@@ -107,11 +109,22 @@ impl Rules {
         Ok((filter, selection.transpose()?))
     }
 
+    /// A stray space would keep a rule from matching, and so let `--delete` take what it names.
+    fn checked<'a>(&self, rule: &'a OsStr) -> Result<&'a OsStr, Error> {
+        let why = "it ends in white space; remove that, or put it in brackets if it is meant";
+        match rule.as_bytes() {
+            [.., b' ' | b'\t'] if !self.from0 => {
+                Err(Error::new(Operation::Match, rule, Cause::Invalid(why)))
+            }
+            _ => Ok(rule),
+        }
+    }
+
     fn with_list<T>(
         &self,
         path: &Path,
         read: ReadList<'_>,
-        take: impl FnOnce(&mut dyn Iterator<Item = &OsStr>) -> Result<T, offcopy_core::Error>,
+        take: impl FnOnce(&mut dyn Iterator<Item = &OsStr>) -> Result<T, Error>,
     ) -> Result<T, String> {
         let unreadable = |why: String| format!("cannot read the list {}: {why}", quoted(path));
         let bytes = read(path).map_err(|error| unreadable(describe_io(&error)))?;

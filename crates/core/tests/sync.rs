@@ -191,7 +191,10 @@ fn one_file_goes_through_a_link_and_never_replaces_a_special_file() {
     rustix::fs::mkfifoat(rustix::fs::CWD, trees.from.join("pipe"), 0o600.into()).unwrap();
     write(&trees.from.join("new"), b"new", 2000);
     let sync = |to: PathBuf| Job::new().sync(trees.from.join("new"), to, &deleting()).replaced;
-    assert_eq!([trees.to.join("link"), trees.to.join("old"), trees.from.join("pipe")].map(sync), [1, 0, 0]);
+    assert_eq!(
+        [trees.to.join("link"), trees.to.join("old"), trees.from.join("pipe")].map(sync),
+        [1, 0, 0]
+    );
     assert_eq!(fs::read(trees.to.join("old")).unwrap(), b"new");
     assert!(trees.to.join("link").is_symlink());
 }

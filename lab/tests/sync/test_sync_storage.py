@@ -210,13 +210,14 @@ def test_lists_saved_on_windows_work_and_bad_ones_change_nothing(scratch):
     lists = [f"--exclude-from={scratch / 'rules'}", f"--files-from={scratch / 'paths'}"]
     for flags, why in [
         (["--exclude=[a"], "never closed"),
+        (["--exclude-from=-"], "ends in white space"),
         (["--files-from=-"], "'..' could lead out"),
         ([f"--exclude-from={scratch / 'none'}"], "No such file"),
         (["--files-from=-", "--exclude-from=-"], "only one list"),
         (["--bwlimit=fast"], "a rate is"),
         (["--max-delete=1"], "--delete"),
     ]:
-        done = offcopy("sync", *flags, source, scratch / "copy", input="b\n../b\n")
+        done = offcopy("sync", *flags, source, scratch / "copy", input="b \n../b\n")
         assert (done.returncode, why in done.stderr) == (2, True), done
         assert not (scratch / "copy").exists()
     changes(*lists, source, scratch / "copy")

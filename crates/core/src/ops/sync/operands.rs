@@ -58,7 +58,9 @@ impl Operands {
                 return refuse(Cause::SameFile);
             }
             Some(existing) if existing.kind != metadata.kind && existing.kind != Kind::File => {
-                return refuse(Cause::Invalid("a device or a pipe would be replaced, not written to"));
+                return refuse(Cause::Invalid(
+                    "a device or a pipe would be replaced, not written to",
+                ));
             }
             Some(_) if !metadata.is_dir() && to.stat(false).is_ok_and(|own| own.is_symlink()) => {
                 let target = std::fs::canonicalize(to.path());
