@@ -10,7 +10,10 @@ from labkit import trees
 from labkit.storage import run
 from labkit.study import Case, parse_arguments, show, study
 
-RCLONE = "rclone sync --config /dev/null --transfers {0} --checkers {0} {{src}} {{dst}}"
+RCLONE = (
+    "rclone sync --config /dev/null --create-empty-src-dirs --transfers {0} --checkers {0}"
+    " {{src}} {{dst}}"
+)
 # fpsync starts one rsync for each batch of files, so the batches must be small enough to go round.
 FPSYNC = "fpsync -t QUEUE -n {0} -f {1} {{src}}/ {{dst}}/"
 
