@@ -47,7 +47,13 @@ pub fn sudo_line(arguments: &[OsString]) -> String {
     if !names.is_empty() {
         words.push(format!("--preserve-env={}", names.join(",")).into());
     }
-    words.extend([env::current_exe().map_or("offcopy".into(), Into::into), "pg".into()]);
+    // From the Python package, the command begins with an interpreter and its arguments.
+    let mut start: Vec<_> = env::args_os().collect();
+    start.truncate(start.len().saturating_sub(arguments.len()));
+    if let ([program, _], Ok(path)) = (&mut start[..], env::current_exe()) {
+        *program = path.into();
+    }
+    words.extend(start);
     words.extend(without_passwords(arguments));
     words.iter().map(quoted_if_needed).collect::<Vec<_>>().join(" ")
 }
