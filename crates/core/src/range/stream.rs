@@ -23,10 +23,13 @@ const READ_AHEAD: u64 = 8 << 20;
 
 fn sized(buffer: &mut Vec<u8>, len: u64) -> &mut [u8] {
     let len = len as usize;
-    if buffer.len() < len {
-        *buffer = vec![0; len.next_power_of_two()];
+    let page = super::BLOCK as usize;
+    if buffer.len() < len + page {
+        *buffer = vec![0; len.next_power_of_two() + page];
     }
-    &mut buffer[..len]
+    // malloc starts just past a page boundary, where some processors copy three times as slowly.
+    let start = buffer.as_ptr().addr().wrapping_neg() % page;
+    &mut buffer[start..][..len]
 }
 
 impl Transfer<'_> {
