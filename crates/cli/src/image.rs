@@ -88,6 +88,8 @@ fn format() -> impl TypedValueParser<Value = Format> {
 pub fn define() -> clap::Command {
     Arguments::augment_args(clap::Command::new("image"))
         .about("Copy a disk image between files, block devices, NBD servers and pipes")
+        .mut_arg("jobs", |arg| arg.help("Use up to N connections to each server, instead of 4"))
+        .mut_arg("window", |arg| arg.help("Keep up to N requests in flight; 0 for the most"))
         .after_help(MORE)
 }
 
@@ -130,6 +132,7 @@ impl Arguments {
         copy.ignore_extents = self.no_extents;
         copy.verify = self.verify;
         copy.jobs = self.shared.jobs;
+        copy.window = self.shared.window;
         copy.timeout = (self.timeout > 0).then(|| Duration::from_secs(self.timeout.into()));
         copy.tls_certificates = self.tls_certificates;
         copy

@@ -80,6 +80,12 @@ def test_a_mounted_device_is_refused(image, scratch, target, loop, stack):
     (point / "file").write_text("kept")
     for arguments in [image, device], ["--to-format=qcow2", image, device], [device, scratch / "c"]:
         assert "mounted" in refusal(*arguments)
+    assert f"through {device}" in refusal(image, target)
+    with open(device, "r+b") as output:
+        done = subprocess.run(
+            ["offcopy", "image", image, "-"], stdout=output, stderr=subprocess.PIPE
+        )
+    assert b"mounted" in done.stderr
     assert "mounted" in offcopy("serve", "nbd", device, "--socket", scratch / "s").stderr
     assert (point / "file").read_text() == "kept"
 
@@ -109,6 +115,13 @@ def test_an_existing_qcow2_is_written_into_and_keeps_its_size(image, scratch, ta
     assert (scratch / "back").read_bytes() == image.read_bytes().ljust(17 * MIB, b"\xa5")
 
 
+def test_an_empty_file_makes_way_for_a_new_image(image, scratch):
+    (scratch / "new").touch(0o600)
+    report("image", "--to-format=qcow2", image, scratch / "new")
+    run("qemu-img", "compare", "-f", "raw", "-F", "qcow2", image, scratch / "new")
+    assert (scratch / "new").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_format_can_lie_on_a_server(image, scratch, nbdkit):
     uri = nbdkit("file", convert(image, scratch / "qcow2", "qcow2", "-c")).uri
     report("image", "--from-format=qcow2", uri, scratch / "copy")
@@ -132,6 +145,7 @@ def test_a_wrong_format_and_a_failed_conversion_leave_nothing(image, scratch, nb
     (scratch / "map").write_text("0 +\n0 0x100000 +\n")
     failing = nbdkit("--filter=ddrescue", "file", image, f"ddrescue-mapfile={scratch / 'map'}")
     assert "cannot read" in refusal("--to-format=qcow2", failing.uri, scratch / "copy")
+    assert "cannot read" in refusal(failing.uri, scratch / "copy")
     missing = {"env": {"PATH": str(scratch)}}
     assert "needs qemu-img" in refusal("--to-format=qcow2", image, scratch / "copy", **missing)
     assert not (scratch / "copy").exists() and list(scratch.glob(".offcopy*")) == []

@@ -1,6 +1,7 @@
 """Which requests a copy makes of each kind of server."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -103,6 +104,15 @@ def test_connections_are_as_many_as_allowed(arguments, jobs, connections, image,
     assert max(counts) == connections and starts_with(target, image)
     log = server.socket.with_suffix(".log").read_text()
     assert log.rindex("...Write id=") < log.rindex(" Flush id=")
+
+
+def test_a_window_of_one_waits_for_each_reply(image, target, nbdkit):
+    server = nbdkit("--filter=delay", "file", target, "delay-write=1ms")
+    report("image", "--window=1", "--verify", image, server.uri)
+    events = re.findall(
+        r"(\.\.\.| )(?:Write|Zero) id=", server.socket.with_suffix(".log").read_text()
+    )
+    assert events and events == [" ", "..."] * (len(events) // 2)
 
 
 def test_a_server_that_keeps_further_clients_waiting_is_used_as_it_is(image, target, qemu_nbd):

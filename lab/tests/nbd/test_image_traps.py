@@ -179,7 +179,11 @@ def test_an_interrupted_download_never_has_its_final_size(blow, scratch, nbdkit)
     wait_until(lambda: len(server.requests("Read")) > 2, "reads")
     copy.send_signal(blow)
     assert copy.communicate(timeout=120)[1] == ""
-    assert copy.returncode == -blow and (scratch / "copy").stat().st_size < GIB
+    assert copy.returncode == -blow
+    if blow == signal.SIGKILL:
+        assert (scratch / "copy").stat().st_size < GIB
+    else:
+        assert not (scratch / "copy").exists()
 
 
 def test_a_pipe_that_dribbles_arrives_whole(scratch, target, nbdkit):

@@ -145,7 +145,7 @@ impl Connection {
         let since = Instant::now();
         loop {
             if self.remote.cancel.is_cancelled() {
-                self.leaving_since.get_or_insert(since);
+                self.leaving_since = Some(*self.remote.cancelled_at.get_or_init(Instant::now));
             }
             if self.leaving_since.is_some_and(|leaving| leaving.elapsed() > FAREWELL) {
                 return Err(Cause::Stopped.into());

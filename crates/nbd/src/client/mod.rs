@@ -4,7 +4,7 @@ mod connection;
 mod handshake;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use connection::Connection;
@@ -24,6 +24,8 @@ pub struct Remote {
     pub cancel: Cancel,
     /// A server that does one thing at a time is alive while any connection hears from it.
     last_heard: Mutex<Instant>,
+    /// When a connection first noticed the cancellation.
+    cancelled_at: OnceLock<Instant>,
 }
 
 impl Remote {
@@ -35,7 +37,7 @@ impl Remote {
     ) -> std::result::Result<Arc<Self>, Error> {
         let tls = uri.tls.as_ref().map(|tls| tls::Client::new(tls, certificates)).transpose()?;
         let (uri, cancel, last_heard) = (uri.clone(), cancel.clone(), Instant::now().into());
-        Ok(Arc::new(Self { uri, tls, timeout, cancel, last_heard }))
+        Ok(Arc::new(Self { uri, tls, timeout, cancel, last_heard, cancelled_at: OnceLock::new() }))
     }
 
     /// Connects and negotiates, all within `patience`.

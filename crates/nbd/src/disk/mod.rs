@@ -1,5 +1,6 @@
 //! A regular file or a block device that holds an image, for the copy and for the server.
 
+mod buffer;
 mod locks;
 mod map;
 mod zero;
@@ -13,6 +14,7 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
+pub use buffer::Buffer;
 pub use map::Extent;
 use offcopy_core::Cause;
 use offcopy_core::unstable::sys;
@@ -68,6 +70,9 @@ impl Disk {
             _ => return Err(Fault::new(Errno::INVAL, "it is neither a file nor a block device")),
         };
         locks::claim(file.as_fd(), access)?;
+        if sector.is_none() && access == Access::Write {
+            locks::check_not_mounted(&file.metadata()?)?;
+        }
         Ok(Self {
             size: file.seek(SeekFrom::End(0))?,
             file,

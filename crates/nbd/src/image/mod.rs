@@ -7,14 +7,16 @@
 //! - Success means that every request was acknowledged, and then a flush.
 
 mod channel;
-mod ends;
+mod end;
 mod format;
 mod lane;
+mod location;
 mod map;
 mod prezero;
 mod qemu;
 mod run;
 mod sink;
+mod steps;
 mod transfer;
 mod verify;
 
@@ -22,8 +24,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use ends::Location;
 pub use format::Format;
+pub use location::Location;
 use offcopy_core::{Cancel, Event, Report};
 
 /// How the destination gets its zeros.
@@ -64,6 +66,8 @@ pub struct ImageCopy {
     pub verify: bool,
     /// The most connections to each server, or threads on local storage.
     pub jobs: Option<NonZeroUsize>,
+    /// The most requests in flight to each server, or ranges between files.
+    pub window: Option<NonZeroUsize>,
     /// How long a server may be silent while it owes an answer.
     pub timeout: Option<Duration>,
     /// The folder of certificates for a URI that names none.
@@ -143,6 +147,7 @@ impl ImageCopy {
             ignore_extents: false,
             verify: false,
             jobs: None,
+            window: None,
             timeout: Some(Self::TIMEOUT),
             tls_certificates: None,
         }
@@ -151,6 +156,6 @@ impl ImageCopy {
     /// Copies, and shows progress, warnings and the failure to `listener`.
     pub fn run(&self, cancel: &Cancel, listener: &(dyn Fn(&Event<'_>) + Sync)) -> Outcome {
         let run = run::Run::new(self, cancel, listener);
-        run.outcome(ends::copy(&run))
+        run.outcome(steps::copy(&run))
     }
 }

@@ -254,10 +254,19 @@ impl Staged {
         Ok(Self { path, _folder: folder })
     }
 
-    /// Gives it its name, unless something else has taken that meanwhile.
+    /// Gives it its name, unless that belongs to anything but an empty file.
     pub fn publish(self, name: &Path) -> Result<()> {
         File::open(&self.path)?.sync_all()?;
         let staged = tempfile::TempPath::try_from_path(&self.path)?;
-        Ok(staged.persist_noclobber(name).map_err(|failure| failure.error)?)
+        let named = match is_empty_file(name) {
+            true => staged.persist(name),
+            false => staged.persist_noclobber(name),
+        };
+        Ok(named.map_err(|failure| failure.error)?)
     }
+}
+
+/// What `mktemp` leaves is no image in any format, so a new one may take its place.
+pub fn is_empty_file(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|found| found.is_file() && found.len() == 0)
 }

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Mutex;
 
 use offcopy_core::unstable::sys;
 use offcopy_core::{Error, Operation};
@@ -27,8 +28,12 @@ const LANES: usize = 4;
 pub const MOST_LANES: usize = 16;
 /// The requests in flight on a lone connection. Each of several has half as many.
 const DEPTH: usize = 64;
+/// The most requests in flight that a user can ask for. A read may hold a buffer.
+const WIDEST_WINDOW: usize = 1024;
 /// Further lanes are opened for the first window that takes this many requests.
 const WIDE_FROM: u64 = 16;
+/// A hole up to this size is zeroed by one request.
+const SHORT_HOLE: u64 = 32 << 20;
 /// How many holes a lane finds inside data before zeroing ahead is considered again.
 const REVISE_AFTER: u64 = 32;
 
@@ -71,7 +76,11 @@ impl<'a> Transfer<'a> {
     }
 
     pub fn depth(&self) -> usize {
-        if self.sinks.len() == 1 { DEPTH } else { DEPTH / 2 }
+        match (self.run.options.window, self.sinks.len()) {
+            (Some(window), lanes) => window.get().min(WIDEST_WINDOW) / lanes,
+            (None, 1) => DEPTH,
+            (None, _) => DEPTH / 2,
+        }
     }
 
     fn note_lanes(&mut self) {
@@ -86,7 +95,8 @@ impl<'a> Transfer<'a> {
             return;
         }
         let wanted = self.run.options.jobs.map_or(LANES, usize::from).min(MOST_LANES);
-        let opened = std::sync::Mutex::new(Vec::new());
+        let wanted = wanted.min(self.run.options.window.map_or(wanted, usize::from));
+        let opened = Mutex::new(Vec::new());
         let (source, destination) = (self.sources.first(), &self.sinks[0].channel);
         let open = || {
             let source = source.map_or(Some(None), |source| source.another().map(Some));
@@ -173,12 +183,13 @@ impl<'a> Transfer<'a> {
         } else if let Some(need) = need(&window, &holes, &ground) {
             self.zero_ahead(&need, &mut ground)?;
         }
-        let stretches = stretches(&window, &holes, &ground);
+        let mut stretches = stretches(&window, &holes, &ground);
         let is_wide = requests(&stretches, &ground) >= WIDE_FROM;
         if is_wide {
             self.widen();
         }
         let lanes = if is_wide { self.sinks.len() } else { 1 };
+        self.zero_short_holes_first(&mut stretches, lanes, &ground)?;
         let work = Work::new(stretches, size / lanes as u64);
         let may_revise = self.run.options.zeroing == Zeroing::Auto
             && self.destination.zeroes_fast
@@ -203,6 +214,30 @@ impl<'a> Transfer<'a> {
             self.zero_ahead(&Need { stretch: at..window.end, holes, data: left }, &mut ground)?;
             (work.paused, revise_after) = (false, u64::MAX);
         }
+    }
+
+    /// Where zeroing is slow, a hole is a longer job than any write, and one that came last would
+    /// keep the copy waiting alone. So if the holes all fit in flight, they are dealt out first.
+    fn zero_short_holes_first(
+        &mut self,
+        stretches: &mut VecDeque<Stretch>,
+        lanes: usize,
+        ground: &Ground,
+    ) -> Result<()> {
+        let goes_first = |Stretch { range, is_hole }: &Stretch| {
+            let is_short = *is_hole && range.end - range.start <= SHORT_HOLE;
+            is_short && ground.dirty(range.clone()).next().is_some()
+        };
+        let holes = stretches.iter().filter(|stretch| goes_first(stretch));
+        if ground.writes_zeros || holes.clone().count() > lanes * self.depth() {
+            return Ok(());
+        }
+        for (hole, lane) in holes.zip((0..lanes).cycle()) {
+            self.sinks[lane].put_zeros(hole.range.clone(), ground)?;
+            self.sinks[lane].finish_zeros(ground)?;
+        }
+        stretches.retain(|stretch| !goes_first(stretch));
+        Ok(())
     }
 
     fn zero_ahead(&mut self, need: &Need, ground: &mut Ground) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::lock;
 pub fn compare(run: &Run<'_>, transfer: &mut Transfer<'_>, size: u64) -> Result<()> {
     run.count(|tally| tally.compared = Some(0));
     transfer.widen();
-    let (depth, lanes) = (transfer.depth() / 2, transfer.sinks.len() as u64);
+    let (depth, lanes) = (transfer.depth().div_ceil(2), transfer.sinks.len() as u64);
     let work = Work::new([Stretch { range: 0..size, is_hole: false }].into(), size / lanes);
     let pairs = transfer.sources.iter_mut().zip(&mut transfer.sinks);
     in_parallel(pairs, &work, |(from, to)| lane(run, &work, depth, &mut **from, &mut *to.channel))

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
 use super::session::{PIECE, Session};
-use crate::disk::{Disk, pieces};
+use crate::disk::{Buffer, Disk, pieces};
 use crate::fault::Result;
 use crate::lock;
 use crate::wire::transmission::Request;
@@ -21,17 +21,12 @@ const SPLICE_FROM: usize = 32 << 10;
 /// What one thread keeps between requests.
 #[derive(Default)]
 pub struct Buffers {
-    data: Vec<u8>,
+    pub data: Buffer,
     /// The ends for reading and writing, or `Some(None)` once splicing has failed.
     pipe: Option<Option<(OwnedFd, OwnedFd)>>,
 }
 
 impl Buffers {
-    pub fn data(&mut self, len: usize) -> &mut [u8] {
-        self.data.resize(len.max(self.data.len()), 0);
-        &mut self.data[..len]
-    }
-
     /// Moves `range` into the pipe and returns the end to take it from. After any failure plain
     /// reading takes over, and finds out whether anything is wrong.
     fn fill_pipe(&mut self, disk: &Disk, range: &Range<u64>) -> Option<&OwnedFd> {
@@ -74,7 +69,7 @@ impl Session<'_> {
                 self.empty_pipe(pipe, len)?;
                 continue;
             }
-            let data = buffers.data(len);
+            let data = buffers.data.first(len);
             match self.timed(len, || disk.read(data, piece.start)) {
                 Ok(()) => {
                     sending.get_or_insert_with(|| lock(&self.sending));

@@ -10,7 +10,7 @@ use offcopy_core::unstable::sys::resize;
 use rustix::fs::{Advice, fadvise};
 
 use super::{Abilities, BoxedChannel, Channel, Pace, REQUEST, Ticket};
-use crate::disk::{Disk, Extent};
+use crate::disk::{Buffer, Disk, Extent};
 use crate::fault::During;
 use crate::image::run::{Result, Run};
 use crate::sys;
@@ -19,14 +19,13 @@ use crate::sys;
 const WRITE_BEHIND: u64 = 16 << 20;
 const EXTENTS_AT_ONCE: usize = 4096;
 
-#[derive(Clone)]
 pub struct Local<'a> {
     run: &'a Run<'a>,
     disk: &'a Disk,
     name: &'a Path,
     /// Whether it is a file that has just been emptied.
     grows: bool,
-    buffer: Vec<u8>,
+    buffer: Buffer,
     pace: Pace,
     /// Where the writes lie that have not been pushed towards the storage, and their bytes.
     unpushed: Option<(Range<u64>, u64)>,
@@ -34,7 +33,7 @@ pub struct Local<'a> {
 
 impl<'a> Local<'a> {
     pub fn open(run: &'a Run<'a>, disk: &'a Disk, name: &'a Path, grows: bool) -> BoxedChannel<'a> {
-        let (buffer, pace) = (Vec::new(), Pace::START);
+        let (buffer, pace) = (Buffer::default(), Pace::START);
         Box::new(Self { run, disk, name, grows, buffer, pace, unpushed: None })
     }
 }
@@ -68,10 +67,9 @@ impl<'a> Channel<'a> for Local<'a> {
     }
 
     fn finish_read(&mut self, Ticket { range, .. }: Ticket) -> Result<&[u8]> {
-        let len = (range.end - range.start) as usize;
-        self.buffer.resize(len.max(self.buffer.len()), 0);
-        self.disk.read(&mut self.buffer[..len], range.start).during(Operation::Read, self.name)?;
-        Ok(&self.buffer[..len])
+        let data = self.buffer.first((range.end - range.start) as usize);
+        self.disk.read(data, range.start).during(Operation::Read, self.name)?;
+        Ok(data)
     }
 
     fn write(&mut self, data: &[u8], offset: u64) -> Result<()> {
