@@ -1,6 +1,7 @@
 # shellcheck shell=bash
-# Open MPI and offcopy-mpi, unless OFFCOPY_MPI names a binary.
+# Open MPI, Ceph and offcopy-mpi, unless OFFCOPY_MPI names a binary.
 need_apt openmpi-bin libopenmpi-dev libclang-dev rsync
+set_up network
 
 if [[ -z ${OFFCOPY_MPI:-} ]]; then
     # Tests time nothing, so they take the build that `cargo test` has already paid for.

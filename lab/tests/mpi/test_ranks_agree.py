@@ -9,6 +9,7 @@ import pytest
 
 from labkit import pairs, trees
 from labkit.commands import differences, report
+from labkit.network import ceph_cluster
 from labkit.ranks import MPIRUN, Hosts
 from labkit.storage import run
 
@@ -129,3 +130,28 @@ def test_a_user_shares_read_only_files_and_folders(store, scratch, monkeypatch):
         pairs.stamp(path, rng)
     assert as_nobody("sync", "source", "copy")["replaced"] == 100
     assert differences(source, store / "copy") == []
+
+
+def test_cephfs_with_a_client_for_each_rank(scratch, stack):
+    cluster = stack.enter_context(ceph_cluster(scratch / "ceph"))
+    clients = [cluster.fuse_client(scratch / f"client{rank}") for rank in range(5)]
+    hosts = Hosts(scratch / "shared", [stack.enter_context(client) for client in clients])
+    for seed in SEEDS[: max(1, len(SEEDS) // 2)]:
+        source, alone, copy = (cluster.mount / f"{name}{seed}" for name in ("a", "b", "c"))
+        random_tree(scratch / source.name, seed)
+        report("cp", "-a", scratch / source.name, source)
+        report("cp", "-a", source, alone)
+        expected = pairs.state(alone)
+        assert expected == pairs.state(scratch / source.name)
+        for count, command in [(1, "cp -a"), (2, "cp -a"), (5, "cp -a"), (5, "sync")]:
+            words = ("--range-size=1", *command.split(), source.name, copy.name)
+            assert working(hosts.first(count).report(*words)) >= min(count, 2)
+            assert pairs.state(copy) == expected
+            hosts.first(count).report("rm", "-r", copy.name)
+            assert copy.name not in os.listdir(cluster.mount)
+
+    trees.numbered_blocks(cluster.mount / "large", random.Random(1), 40)
+    ranks = hosts.report("--range-size=4", "cp", "-a", "large", "twin")["ranks"]
+    assert sum(rank["bytes"] > 0 for rank in ranks) > 1
+    files = [cluster.mount / name for name in ("large", "twin")]
+    assert len({(file.read_bytes(), file.stat().st_mtime_ns) for file in files}) == 1
