@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use offcopy_pg::Branch;
 use serde_json::{Value, json};
 
-use crate::console::summary::put_path;
+use crate::console::put_path;
 use crate::quote::quoted_if_needed;
 
 pub fn json(branch: &Branch) -> Value {

@@ -21,7 +21,7 @@ use offcopy_pg::{
 use owner::Owner;
 use serde_json::{Map, Value, json};
 
-use crate::console::summary::put_path;
+use crate::console::put_path;
 use crate::console::{Console, Extra};
 use crate::quote::{harmless, quoted};
 use crate::shared::Shared;
