@@ -17,9 +17,8 @@ use crate::sys::{self, Errno};
 const FIRST_CALL: u64 = 8 << 20;
 /// FUSE and some C libraries cut the count to 32 bits.
 const LONGEST_CALL: u64 = 1 << 30;
-/// A call quicker than this is followed by a longer one, which saves round trips.
-const QUICK: Duration = Duration::from_millis(100);
-const SLOW: Duration = Duration::from_millis(600);
+/// What a call should take. Longer calls save round trips and commits, and delay Ctrl-C.
+const PACE: Duration = Duration::from_millis(700);
 
 impl Transfer<'_> {
     pub(super) fn may_offload(&self) -> bool {
@@ -89,10 +88,12 @@ impl Transfer<'_> {
     }
 }
 
+/// Lengths stay powers of two, and so aligned.
 fn next_call(call: u64, took: Duration) -> u64 {
     match took {
-        took if took < QUICK => (call * 4).min(LONGEST_CALL),
-        took if took > SLOW => (call / 2).max(FIRST_CALL / 8),
+        took if took < PACE / 4 => (call * 4).min(LONGEST_CALL),
+        took if took < PACE / 2 => (call * 2).min(LONGEST_CALL),
+        took if took > PACE => (call / 2).max(FIRST_CALL / 8),
         _ => call,
     }
 }
