@@ -132,6 +132,7 @@ def test_a_user_shares_read_only_files_and_folders(store, scratch, monkeypatch):
     assert differences(source, store / "copy") == []
 
 
+@pytest.mark.campaign
 def test_cephfs_with_a_client_for_each_rank(scratch, stack):
     cluster = stack.enter_context(ceph_cluster(scratch / "ceph"))
     clients = [cluster.fuse_client(scratch / f"client{rank}") for rank in range(5)]
