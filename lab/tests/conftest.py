@@ -1,12 +1,19 @@
 import contextlib
 import itertools
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from labkit import storage
+
+
+def pytest_configure():
+    """A background job or `nohup` ignores these, and so would every program that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture
