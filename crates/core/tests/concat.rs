@@ -1,11 +1,9 @@
-//! Joining files, with every system call failing in turn.
+//! Joining files. `engine/every_step.rs` fails each system call of a join in turn.
 
 use std::fs;
 use std::io::{Seek, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use offcopy_core::unstable::sys::faults::{Attempt, Fault, inject};
 use offcopy_core::unstable::sys::{Call, Errno};
@@ -49,22 +47,6 @@ impl Scene {
     fn is_whole(&self) -> bool {
         fs::read(&self.out).is_ok_and(|data| data == self.whole)
     }
-
-    fn remaining(&self) -> Vec<&PathBuf> {
-        self.parts.iter().filter(|part| part.exists()).collect()
-    }
-}
-
-/// Fails the calls from the nth on, as if the process had died, or only that one. Also says
-/// whether there were that many.
-fn failing<T>(nth: usize, for_good: bool, body: impl FnOnce() -> T) -> (T, bool) {
-    let calls = Arc::new(AtomicUsize::new(0));
-    let counted = Arc::clone(&calls);
-    let hook = move |_: Attempt<'_>| match counted.fetch_add(1, Relaxed) {
-        call if call == nth || for_good && call > nth => Fault::Fail(Errno::IO),
-        _ => Fault::None,
-    };
-    (inject(hook, body), calls.load(Relaxed) > nth)
 }
 
 proptest! {
@@ -84,42 +66,6 @@ proptest! {
         prop_assert!(scene.is_whole());
         prop_assert_eq!(progress.bytes.total(), scene.whole.len() as u64);
         prop_assert_eq!(scene.names().len(), if consume { 1 } else { sizes.len() + 1 });
-    }
-}
-
-#[test]
-fn any_failure_leaves_the_old_result_or_the_whole_new_one() {
-    for nth in 0.. {
-        let scene = Scene::new(&[5000, 4096, 1]);
-        fs::write(&scene.out, "old").unwrap();
-        let (report, was_reached) = failing(nth, false, || scene.join(&scene.parts, false));
-        match report.is_success() {
-            true => assert!(scene.is_whole(), "call {nth}"),
-            false => assert_eq!(fs::read(&scene.out).unwrap(), b"old", "call {nth}"),
-        }
-        assert_eq!(scene.names(), ["out", "part0", "part1", "part2"], "call {nth}");
-        if !was_reached {
-            break;
-        }
-    }
-}
-
-#[test]
-fn a_consuming_join_that_dies_anywhere_is_finished_with_the_parts_that_are_left() {
-    for for_good in [true, false] {
-        for nth in 0.. {
-            let scene = Scene::new(&[5000, 4096, 1]);
-            let (report, was_reached) = failing(nth, for_good, || scene.join(&scene.parts, true));
-            if !scene.remaining().is_empty() {
-                assert!(!report.is_success(), "call {nth}");
-                assert_eq!(scene.join(&scene.remaining(), true).errors, []);
-                assert_eq!(scene.names(), ["out"], "call {nth}");
-            }
-            assert!(scene.is_whole(), "call {nth}");
-            if !was_reached {
-                break;
-            }
-        }
     }
 }
 

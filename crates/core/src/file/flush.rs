@@ -1,8 +1,8 @@
 //! Making what a job wrote durable.
 //!
 //! A few entries are flushed one by one, which does not wait for other programs' data. Many are
-//! left to one `syncfs` for each local filesystem, which is far quicker than a journal commit each.
-//! FUSE and some network clients ignore `syncfs`, so there every entry is flushed.
+//! left to one `syncfs` for each filesystem, which is far quicker than a journal commit each.
+//! Where `syncfs` may be ignored or may hide a failure, every entry is flushed.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Mutex;
@@ -27,7 +27,7 @@ impl Flusher {
     /// Flushes an open file or directory, now or in [`Self::finish`].
     pub fn flush(&self, run: &Run<'_>, (fd, device): OnDevice<'_>) -> sys::Result<()> {
         let filesystem = run.mounts.filesystem((fd, device));
-        if self.flushed.fetch_add(1, Relaxed) >= ONE_BY_ONE && filesystem.is_ordinary() {
+        if self.flushed.fetch_add(1, Relaxed) >= ONE_BY_ONE && filesystem.has_truthful_syncfs() {
             let mut deferred = lock(&self.deferred);
             if deferred.iter().any(|(known, _)| *known == device) {
                 return Ok(());
@@ -75,6 +75,8 @@ impl Flusher {
     pub fn finish(&self) -> sys::Result<()> {
         let deferred = std::mem::take(&mut *lock(&self.deferred));
         self.flushed.store(0, Relaxed);
-        deferred.iter().try_for_each(|(_, fd)| sys::sync_filesystem(fd.as_fd()))
+        // Before Linux 5.17 `syncfs` did not report a failed journal, which `fsync` does.
+        let flush = |fd| sys::sync_filesystem(fd).and_then(|()| sys::sync(fd));
+        deferred.iter().try_for_each(|(_, fd)| flush(fd.as_fd()))
     }
 }

@@ -1,12 +1,14 @@
 //! One entry from create to close: its data, its attributes and its durability.
 
 mod attributes;
+mod finish;
 mod flush;
 mod open;
 mod verify;
 
 pub(crate) use attributes::{Attributes, Subject, passes_on_acl, stays_behind};
 pub use attributes::{Keep, Preserve};
+pub(crate) use finish::Flush;
 pub(crate) use flush::Flusher;
 pub(crate) use open::{Input, Output, Scratch};
 

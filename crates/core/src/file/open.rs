@@ -9,7 +9,7 @@ use crate::metadata::{Kind, Metadata};
 use crate::place::Entry;
 use crate::range::{DataOptions, Ends, Fault, Transfer};
 use crate::report::Bytes;
-use crate::storage::{Filesystem, Route};
+use crate::storage::{Filesystem, OnDevice, Route};
 use crate::sys::{self, Errno, OFlags};
 
 /// What a worker keeps from one file to the next.
@@ -61,6 +61,10 @@ impl<'a> Input<'a> {
             return Err(entry.error(Operation::Open, Cause::Changed));
         }
         Ok(Self { entry, fd, metadata })
+    }
+
+    pub fn open_file(&self) -> (BorrowedFd<'_>, &Metadata) {
+        (self.fd.as_fd(), &self.metadata)
     }
 }
 
@@ -140,8 +144,12 @@ impl<'a> Output<'a> {
         self.existing.is_none_or(|existing| existing.kind == Kind::File)
     }
 
+    pub fn on_device(&self) -> OnDevice<'_> {
+        (self.fd(), self.device)
+    }
+
     pub fn filesystem(&self, engine: &Engine<'_>) -> Filesystem {
-        engine.run.mounts.filesystem((self.fd(), self.device))
+        engine.run.mounts.filesystem(self.on_device())
     }
 
     /// Empties a file that was there before.
@@ -160,28 +168,12 @@ impl<'a> Output<'a> {
         options: DataOptions,
         scratch: &mut Scratch,
     ) -> Result<Bytes> {
-        let source = (input.fd.as_fd(), input.metadata.identity.device);
-        let ends = Ends {
-            source: source.0,
-            source_metadata: &input.metadata,
-            destination: self.fd(),
-            seekable: self.is_regular(),
-            route: engine.run.mounts.route(source, (self.fd(), self.device), &mut scratch.route),
-        };
+        let ends = Ends::new(&engine.run, input.open_file(), self.on_device(), &mut scratch.route);
+        let ends = Ends { seekable: self.is_regular(), ..ends };
         let crew = engine.run.job.team.and_then(|team| team.crew(engine, input, self, options));
         let transfer = Transfer::new(&engine.run, &engine.flow, ends, options);
         let result = transfer.with_helpers(crew.as_ref()).whole(&mut scratch.buffer);
         result.map_err(|fault| fault.at(|| input.entry.path(), || self.entry.path()))
-    }
-
-    /// Makes the file durable, now or when the job's flusher finishes.
-    pub fn flush(&self, engine: &Engine<'_>) -> Result<()> {
-        let flushed = engine.flusher.flush(&engine.run, (self.fd(), self.device));
-        match flushed {
-            // Pipes and terminals have nothing to flush.
-            Err(Errno::INVAL) if !self.is_regular() => Ok(()),
-            _ => flushed.map_err(|errno| self.entry.error(Operation::Flush, errno)),
-        }
     }
 
     /// Closes the file. If that fails its size would vouch for data that may be missing, so it

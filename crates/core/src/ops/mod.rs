@@ -35,6 +35,12 @@ fn lanes(filesystem: Filesystem) -> usize {
     if filesystem.is_remote() { 64 } else { 8 }
 }
 
+/// The lanes of a directory that is copied. Waiting for a remote source does not hold a local
+/// destination's lock.
+fn lanes_between(from: Filesystem, to: Filesystem) -> usize {
+    if from.is_remote() && !to.is_remote() { usize::MAX } else { lanes(to) }
+}
+
 /// Turns a failure into a report, so that the walk can go on with other entries.
 fn settle<F>(run: &Run<'_>, visit: Result<Visit<F>>) -> Visit<F> {
     visit.unwrap_or_else(|error| if run.fail(error) { Visit::Incomplete } else { Visit::Done })

@@ -69,14 +69,8 @@ impl Job<'_> {
             return Ok(Bytes::default());
         }
         let (run, flow, mut route) = (Run::new(self), Flow::new(self), None);
-        let devices = ((source.fd, from.identity.device), (destination.fd, to.identity.device));
-        let ends = Ends {
-            source: source.fd,
-            source_metadata: &from,
-            destination: destination.fd,
-            seekable: true,
-            route: run.mounts.route(devices.0, devices.1, &mut route),
-        };
+        let on_device = (destination.fd, to.identity.device);
+        let ends = Ends::new(&run, (source.fd, &from), on_device, &mut route);
         let copied =
             Transfer::new(&run, &flow, ends, options.data).part(range, offset, &mut Vec::new());
         copied.map_err(|fault| fault.at(|| source.path.into(), || destination.path.into()))

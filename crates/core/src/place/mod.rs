@@ -6,6 +6,7 @@
 mod address;
 mod dir;
 mod entry;
+mod free_name;
 mod listing;
 mod overlap;
 
@@ -13,5 +14,6 @@ pub(crate) use address::{Address, Trail, refresh, refresh_path};
 pub(crate) use dir::{Dir, Dirs, OpenDir};
 pub use entry::Entry;
 pub(crate) use entry::{c_path, split_last, temporary_name, with_one_slash};
+pub(crate) use free_name::{Guard, rename_to_free_name};
 pub(crate) use listing::{Cursor, Listing, Order};
-pub(crate) use overlap::{is_inside, is_same};
+pub(crate) use overlap::{is_below_mount_of, is_inside, is_same};

@@ -4,8 +4,9 @@
 //! device numbers and the same inode numbers, but so do a share and its snapshot. Such look-alikes
 //! are told apart by making a name on one side and looking for it on the other.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 
 use super::{Entry, temporary_name};
 use crate::metadata::Metadata;
@@ -68,13 +69,41 @@ pub(crate) fn is_same(source: Known<'_>, destination: Known<'_>) -> bool {
     }
 }
 
+/// The directory that `entry` is, or else the one that would hold it and its name there.
+fn nearest_directory<'e>(entry: &'e Entry<'_>) -> Option<(OwnedFd, &'e OsStr)> {
+    let itself = pin(entry.parent.fd(), entry.name).ok();
+    match itself.filter(|_| entry.stat(false).is_ok_and(|metadata| metadata.is_dir())) {
+        Some(dir) => Some((dir, "".as_ref())),
+        None => Some((pin(entry.parent.fd(), &entry.sibling(b".").ok()?).ok()?, entry.file_name())),
+    }
+}
+
+/// The local filesystem of a directory, and its path from that filesystem's root.
+fn place_in_filesystem(dir: BorrowedFd<'_>) -> Option<(String, PathBuf)> {
+    // Network mounts of different folders all claim to be the root.
+    let mount = Filesystem::of(dir).is_ordinary().then(|| sys::mount_of(dir))??;
+    let path = mount.root.join(sys::path_of(dir)?.strip_prefix(mount.point).ok()?);
+    Some((mount.device, path))
+}
+
+/// Whether `inner` is in a bind mount of something below the directory `outer`. Going up by `..`
+/// leaves such a mount at its top. `inner` need not exist.
+pub(crate) fn is_below_mount_of(inner: Entry<'_>, outer: Entry<'_>) -> bool {
+    let compare = || {
+        let (low, low_name) = nearest_directory(&inner)?;
+        let high = pin(outer.parent.fd(), outer.name).ok()?;
+        if sys::mount_id(low.as_fd())? == sys::mount_id(high.as_fd())? {
+            return None;
+        }
+        let (low, high) = (place_in_filesystem(low.as_fd())?, place_in_filesystem(high.as_fd())?);
+        Some(low.0 == high.0 && low.1.join(low_name).starts_with(high.1))
+    };
+    compare().unwrap_or(false)
+}
+
 /// Whether `destination`, which need not exist, is the directory `source` or lies below it.
 pub(crate) fn is_inside(destination: Entry<'_>, source: Known<'_>) -> bool {
-    let start = pin(destination.parent.fd(), destination.name)
-        .ok()
-        .filter(|_| destination.stat(false).is_ok_and(|metadata| metadata.is_dir()))
-        .or_else(|| pin(destination.parent.fd(), &destination.sibling(b".").ok()?).ok());
-    let mut next = start;
+    let mut next = nearest_directory(&destination).map(|(dir, _)| dir);
     let mut below = None;
     while let Some(dir) = next
         && let Ok(metadata) = sys::stat(dir.as_fd())
@@ -94,5 +123,5 @@ pub(crate) fn is_inside(destination: Entry<'_>, source: Known<'_>) -> bool {
         below = Some(metadata.identity);
         next = pin(dir.as_fd(), c"..").ok();
     }
-    false
+    is_below_mount_of(destination, source.0)
 }

@@ -74,12 +74,13 @@ impl Comparison<'_> {
                 *buffer = vec![0; (2 * len).next_power_of_two()];
             }
             let (first, second) = buffer[..2 * len].split_at_mut(len);
+            let booking = self.flow.book(self.run, len as u64);
             let first = self.read(self.files[0], first, at)?;
             let second = self.read(self.files[1], second, at)?;
             if self.counted {
                 self.run.tally.bytes.add(Step::Stream, first.len() as u64);
             }
-            self.flow.pay(self.run, first.len() as u64);
+            self.flow.settle(self.run, booking, first.len() as u64);
             if first != second {
                 let same = first.iter().zip(second).take_while(|(a, b)| a == b).count();
                 return Ok(Some(at + same as u64));

@@ -31,8 +31,8 @@ pub(crate) struct Flow {
     requests: OnceLock<Window>,
     sees_writes: OnceLock<bool>,
     bandwidth: Option<NonZeroU64>,
-    /// When the bytes moved so far will have been paid for.
-    paid_at: Mutex<Instant>,
+    /// When the last turn that has been booked ends.
+    booked_to: Mutex<Instant>,
 }
 
 fn fixed(job: &Job<'_>) -> Option<Controller> {
@@ -42,8 +42,8 @@ fn fixed(job: &Job<'_>) -> Option<Controller> {
 impl Flow {
     pub fn new(job: &Job<'_>) -> Self {
         let (streams, requests, sees_writes) = Default::default();
-        let paid_at = Mutex::new(Instant::now());
-        Self { streams, requests, sees_writes, bandwidth: job.bandwidth, paid_at }
+        let booked_to = Mutex::new(Instant::now());
+        Self { streams, requests, sees_writes, bandwidth: job.bandwidth, booked_to }
     }
 
     /// The window for pieces that are read and written.
@@ -61,11 +61,8 @@ impl Flow {
     /// The window for copies that a server makes.
     pub(super) fn requests(&self, run: &Run<'_>) -> &Window {
         self.requests.get_or_init(|| {
-            let controller = fixed(run.job).unwrap_or_else(|| match self.bandwidth {
-                // Bytes are paid for afterwards, so a wide window would begin with a burst.
-                Some(_) => Controller::new(1, 1, MOST_REQUESTS),
-                None => Controller::new(REQUESTS_START, FEWEST_REQUESTS, MOST_REQUESTS),
-            });
+            let controller = fixed(run.job)
+                .unwrap_or_else(|| Controller::new(REQUESTS_START, FEWEST_REQUESTS, MOST_REQUESTS));
             Window::new(Governor::new(controller, run.cores(), 0), true, 1)
         })
     }
@@ -87,17 +84,34 @@ impl Flow {
         self.bandwidth.map_or(len, |rate| len.min(slice(rate)))
     }
 
-    /// Waits until the rate allows for `bytes` that have just moved.
-    pub(super) fn pay(&self, run: &Run<'_>, bytes: u64) {
+    /// Waits for a turn to move `bytes`. Turns are booked before the call, or each of hundreds of
+    /// workers would make its first at once.
+    pub(super) fn book(&self, run: &Run<'_>, bytes: u64) -> Booking {
         /// Time spent in the calls themselves counts towards the wait, up to this much.
         const CREDIT: Duration = Duration::from_millis(100);
-        let Some(rate) = self.bandwidth else { return };
+        let Some(rate) = self.bandwidth else { return Booking(None) };
         let now = Instant::now();
-        let mut paid_at = lock(&self.paid_at);
-        let cost = Duration::from_secs_f64(bytes as f64 / rate.get() as f64);
-        *paid_at = (*paid_at).max(now.checked_sub(CREDIT).unwrap_or(now)) + cost;
-        let wait = paid_at.saturating_duration_since(now);
-        drop(paid_at);
-        run.pause(wait);
+        let mut booked_to = lock(&self.booked_to);
+        let start = (*booked_to).max(now.checked_sub(CREDIT).unwrap_or(now));
+        *booked_to = start + cost(bytes, rate);
+        drop(booked_to);
+        run.pause(start.saturating_duration_since(now));
+        Booking(Some((start, bytes)))
     }
+
+    /// Gives back what a turn has not used, and waits out the rest.
+    pub(super) fn settle(&self, run: &Run<'_>, booking: Booking, moved: u64) {
+        if let (Booking(Some((start, bytes))), Some(rate)) = (booking, self.bandwidth) {
+            *lock(&self.booked_to) -= cost(bytes.saturating_sub(moved), rate);
+            run.pause((start + cost(moved, rate)).saturating_duration_since(Instant::now()));
+        }
+    }
+}
+
+/// When a turn begins and how many bytes it is for, if the rate is limited.
+#[must_use]
+pub(super) struct Booking(Option<(Instant, u64)>);
+
+fn cost(bytes: u64, rate: NonZeroU64) -> Duration {
+    Duration::from_secs_f64(bytes as f64 / rate.get() as f64)
 }

@@ -19,6 +19,7 @@ mod window;
 
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub(crate) use compare::{Compared, Comparison};
@@ -29,7 +30,7 @@ use crate::error::{Cause, IntoCause, Operation};
 use crate::metadata::{Kind, Metadata};
 use crate::report::{ByteCounter, Bytes, Step};
 use crate::run::Run;
-use crate::storage::{Filesystem, Route};
+use crate::storage::{Filesystem, OnDevice, Route};
 use crate::sys::{self, Errno};
 
 /// The unit of holes and of shared ranges on nearly every filesystem.
@@ -95,6 +96,19 @@ pub(crate) struct Ends<'a> {
     /// Whether the destination is a regular file that is not in append mode.
     pub seekable: bool,
     pub route: &'a Route,
+}
+
+impl<'a> Ends<'a> {
+    /// The ends of a copy into a regular file. `last` keeps the route for the next one.
+    pub fn new(
+        run: &Run<'_>,
+        (source, source_metadata): (BorrowedFd<'a>, &'a Metadata),
+        destination: OnDevice<'a>,
+        last: &'a mut Option<Arc<Route>>,
+    ) -> Self {
+        let route = run.mounts.route((source, source_metadata.identity.device), destination, last);
+        Self { source, source_metadata, destination: destination.0, seekable: true, route }
+    }
 }
 
 /// One copy between two open files. Offsets are the source's.
@@ -254,7 +268,20 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    /// Comes before each call that moves data.
+    /// Makes a call that moves at most `len` bytes, once the job's rate allows.
+    fn metered(
+        &self,
+        len: u64,
+        call: impl FnOnce() -> sys::Result<u64>,
+    ) -> Result<sys::Result<u64>> {
+        let booking = self.flow.book(self.run, len);
+        self.checkpoint()?;
+        let moved = call();
+        self.flow.settle(self.run, booking, moved.unwrap_or(0));
+        Ok(moved)
+    }
+
+    /// Comes before each call that may take long.
     fn checkpoint(&self) -> Result<()> {
         self.run.pulse();
         if self.run.is_stopped() { Err(fault(Operation::Copy, Cause::Stopped)) } else { Ok(()) }

@@ -99,12 +99,9 @@ impl Transfer<'_> {
     fn copy_object(&self, object: Range<u64>, buffer: &mut Vec<u8>) -> Result<u64> {
         let mut at = object.start;
         if self.may_offload() {
-            self.checkpoint()?;
-            match self.offload_once(at, object.end - at) {
-                Ok(copied) => {
-                    at += copied;
-                    self.flow.pay(self.run, copied);
-                }
+            let len = object.end - at;
+            match self.metered(len, || self.offload_once(at, len))? {
+                Ok(copied) => at += copied,
                 Err(errno @ (Errno::NOSPC | Errno::DQUOT)) => {
                     return Err(fault(Operation::Write, errno));
                 }

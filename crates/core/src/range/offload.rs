@@ -35,17 +35,15 @@ impl Transfer<'_> {
         let asks_server = route.destination.is_remote() && self.may_offload();
         let _place = asks_server.then(|| self.flow.lone_request(self.run));
         while at < range.end && self.may_offload() {
-            self.checkpoint()?;
             // Never past the known size: SMB answers EIO to that.
             let len = self.flow.allowance((range.end - at).min(call).min(longest));
             let began = (at + len < range.end).then(Instant::now);
-            match self.offload_once(at, len) {
+            match self.metered(len, || self.offload_once(at, len))? {
                 // Not the end of the file until `read` says so.
                 Ok(0) => self.offload_refused.store(true, Relaxed),
                 Ok(copied) => {
                     at += copied;
                     call = began.map_or(call, |began| next_call(call, began.elapsed()));
-                    self.flow.pay(self.run, copied);
                 }
                 Err(errno @ (Errno::NOSPC | Errno::DQUOT)) => {
                     return Err(fault(Operation::Write, errno));

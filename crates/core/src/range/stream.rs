@@ -70,16 +70,17 @@ impl Transfer<'_> {
         let large = size >= WIDE_FROM && self.ends.route.destination.is_remote();
         let mut at = range.start;
         while at < range.end {
-            self.checkpoint()?;
             // Looking past the known end nearly always finds nothing, so it starts small.
             let len = if large { LARGE_BUFFER } else { BUFFER };
             let len = if at == size { super::BLOCK } else { len.min(range.end - at) };
             let data = sized(buffer, self.flow.allowance(len.min(range.end - at)));
-            match sys::read_at(self.ends.source, data, at) {
+            let len = data.len() as u64;
+            let read = || sys::read_at(self.ends.source, data, at).map(|len| len as u64);
+            match self.metered(len, read)? {
                 Ok(0) => break,
                 Ok(len) => {
-                    self.put(&data[..len], at)?;
-                    at += len as u64;
+                    self.put(&data[..len as usize], at)?;
+                    at += len;
                 }
                 Err(errno) => return Err(fault(Operation::Read, errno)),
             }
@@ -91,15 +92,15 @@ impl Transfer<'_> {
     pub(super) fn stream_to_end(&self, buffer: &mut Vec<u8>) -> Result<()> {
         let mut at = 0;
         loop {
-            self.checkpoint()?;
             // Some files of procfs give their contents only to the first read.
             let data = sized(buffer, self.flow.allowance(BUFFER));
-            match sys::read(self.ends.source, data) {
+            let len = data.len() as u64;
+            match self.metered(len, || sys::read(self.ends.source, data).map(|len| len as u64))? {
                 Ok(0) if self.ends.seekable => return self.extend_to(at),
                 Ok(0) => return Ok(()),
                 Ok(len) => {
-                    self.put(&data[..len], at)?;
-                    at += len as u64;
+                    self.put(&data[..len as usize], at)?;
+                    at += len;
                 }
                 Err(Errno::INTR) => {}
                 Err(errno) => return Err(fault(Operation::Read, errno)),
@@ -127,7 +128,6 @@ impl Transfer<'_> {
         } else {
             write(data, at)?;
         }
-        self.flow.pay(self.run, data.len() as u64);
         Ok(())
     }
 

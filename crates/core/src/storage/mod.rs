@@ -67,6 +67,12 @@ impl Filesystem {
         !self.is_remote() && self != Self::Unknown
     }
 
+    /// Whether `syncfs` reports a write that has failed. overlayfs does not pass on what its upper
+    /// layer has recorded, and ZFS before mid-2025 says that all is well on a suspended pool.
+    pub fn has_truthful_syncfs(self) -> bool {
+        matches!(self, Self::Ext | Self::Xfs | Self::Btrfs | Self::Tmpfs)
+    }
+
     /// Whether creating an uncached name costs a lookup under the directory's lock. The NFS, SMB
     /// and CephFS clients fold that lookup into the request.
     pub fn looks_up_under_lock(self) -> bool {

@@ -28,10 +28,15 @@ impl Mount {
     }
 }
 
+/// The number of the mount that holds `fd`, unless procfs is missing.
+pub fn mount_id(fd: BorrowedFd<'_>) -> Option<u64> {
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd())).ok()?;
+    info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim().parse().ok()
+}
+
 /// The mount that holds `fd`, unless procfs is missing.
 pub fn mount_of(fd: BorrowedFd<'_>) -> Option<Mount> {
-    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd())).ok()?;
-    let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim();
+    let id = mount_id(fd)?;
     let table = std::fs::read("/proc/self/mountinfo").ok()?;
     let prefix = format!("{id} ");
     parse(table.split(|&byte| byte == b'\n').find(|line| line.starts_with(prefix.as_bytes()))?)

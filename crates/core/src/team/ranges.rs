@@ -5,7 +5,7 @@
 //! and reports no failure: it hands back what it could not copy, and the owner tries that itself.
 
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
@@ -227,21 +227,14 @@ impl Team {
         {
             return None;
         }
-        let (source, mut route) = ((input.fd.as_fd(), input.metadata.identity.device), None);
-        let route = run.mounts.route(source, (output.fd(), opened.identity.device), &mut route);
-        let ends = Ends {
-            source: source.0,
-            source_metadata: &input.metadata,
-            destination: output.fd(),
-            seekable: true,
-            route,
-        };
+        let mut route = None;
+        let ends = Ends::new(run, input.open_file(), output.on_device(), &mut route);
         let (transfer, mut buffer) =
             (Transfer::new(run, flow, ends, file.options).among_others(), Vec::new());
         let copy = &mut |piece| transfer.copy_piece(piece, &mut buffer);
         let (undone, _owner_will_meet_it) = self.work_through(run, file, range, copy);
         // The owner's flush cannot reach this host's cache, and a late write would undo its times.
-        if !route.destination.is_ordinary() {
+        if !ends.route.destination.is_ordinary() {
             sys::sync(output.fd()).ok()?;
         }
         // A failure here must not discard the file, which is the owner's.

@@ -1,6 +1,8 @@
 //! The promises, after a fault at each step of a job.
 
-use offcopy_core::{CopyOptions, Job, MoveOptions, RemoveOptions};
+use std::fs;
+
+use offcopy_core::{ConcatOptions, CopyOptions, Job, MoveOptions, RemoveOptions, SyncOptions};
 
 use crate::support::steps::*;
 use crate::support::*;
@@ -64,5 +66,79 @@ fn a_removal_succeeds_only_if_everything_is_gone_and_takes_nothing_else() {
         let report = case.run(|_| None, || job().remove(scratch.path("from"), &options));
         assert!(outside.exists(), "{case:?}");
         assert_eq!(report.is_success(), !scratch.path("from").exists(), "{case:?}");
+    });
+}
+
+#[test]
+fn a_sync_shows_only_old_or_new_files_and_the_next_one_finishes_it() {
+    for durable in [false, true] {
+        for_each_case(|case| {
+            let scratch = Scratch::new();
+            let wanted = small_tree(&scratch);
+            let (from, to) = (scratch.path("from"), scratch.path("to"));
+            scratch.file("to/sub/file", "stale");
+            scratch.file("to/link/in-the-way", "a folder where a link belongs");
+            scratch.file("to/extra", "deleted");
+            let before = snapshot(&to);
+            let options = SyncOptions::new().delete(true).durable(durable);
+            let report = case.run(|_| None, || job().sync(&from, &to, &options)).report;
+            assert_eq!(snapshot(&from), wanted, "{case:?}");
+            let found = snapshot(&to);
+            for (name, state) in &found {
+                let is_as_in = |tree: &Snapshot| {
+                    tree.get(name).is_some_and(|known| known.contents == state.contents)
+                };
+                let is_staged = name.to_string_lossy().contains(".offcopy-sync1-");
+                assert!(is_as_in(&wanted) || is_as_in(&before) || is_staged, "{name:?} {case:?}");
+            }
+            assert!(to.join("sub/file").exists(), "{case:?}");
+            if report.is_success() || case.is_harmless() {
+                assert_eq!((&found, report.errors), (&wanted, vec![]), "{case:?}");
+            }
+            assert_eq!(job().sync(&from, &to, &options).report.errors, [], "{case:?}");
+            assert_eq!(snapshot(&to), wanted, "{case:?}");
+        });
+    }
+}
+
+/// Makes parts in `parts/`, and returns their paths and the bytes of them all.
+fn parts(scratch: &Scratch) -> (Vec<std::path::PathBuf>, Vec<u8>) {
+    let contents = [5000, 4096, 1].map(pattern);
+    let make = |data: &Vec<u8>| scratch.file(format!("parts/{}", data.len()), data);
+    (contents.iter().map(make).collect(), contents.concat())
+}
+
+#[test]
+fn a_join_leaves_the_old_result_or_the_whole_new_one() {
+    for_each_case(|case| {
+        let scratch = Scratch::new();
+        let ((parts, whole), out) = (parts(&scratch), scratch.file("out", "old"));
+        let report = case.run(|_| None, || job().concat(&parts, &out, &ConcatOptions::new()));
+        let expected = if report.is_success() || case.is_harmless() { &whole[..] } else { b"old" };
+        assert!(fs::read(&out).unwrap() == expected, "{case:?}");
+        if case.mishap != Mishap::Death {
+            assert_eq!(scratch.names(""), ["out", "parts"], "{case:?}");
+        }
+    });
+}
+
+#[test]
+fn a_consuming_join_is_finished_with_the_parts_that_are_left() {
+    for_each_case(|case| {
+        let scratch = Scratch::new();
+        let ((mut parts, whole), out) = (parts(&scratch), scratch.path("out"));
+        let options = ConcatOptions::new().consume(true);
+        let report = case.run(|_| None, || job().concat(&parts, &out, &options));
+        assert!(fs::read(&out).ok().is_none_or(|data| data == whole), "{case:?}");
+        parts.retain(|part| part.exists());
+        if !parts.is_empty() {
+            assert!(!report.is_success() && !case.is_harmless(), "{case:?}");
+            assert_eq!(job().concat(&parts, &out, &options).errors, [], "{case:?}");
+        }
+        assert!(fs::read(&out).unwrap() == whole, "{case:?}");
+        if report.is_success() || !parts.is_empty() {
+            assert_eq!(scratch.names(""), ["out", "parts"], "{case:?}");
+            assert!(scratch.names("parts").is_empty(), "{case:?}");
+        }
     });
 }

@@ -1,6 +1,7 @@
 //! Threads, the order of events, and the cost of a file in system calls.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use offcopy_core::{CopyOptions, Event, Job, RemoveOptions, Report};
@@ -96,4 +97,24 @@ fn a_panic_in_a_listener_reaches_the_caller_instead_of_hanging_the_job() {
     let listener = |_: &Event<'_>| assert_eq!(std::thread::current().id(), caller);
     let job = Job::new().workers(8.try_into().ok()).on_event(&listener);
     let _ = job.copy(scratch.path("from"), scratch.path("to"), &CopyOptions::archive());
+}
+
+#[test]
+fn under_a_limit_on_the_rate_many_workers_do_not_begin_with_a_burst() {
+    const FILE: usize = 4096;
+    const RATE: usize = 200 * FILE;
+    let scratch = Scratch::new();
+    (0..100).for_each(|number| _ = scratch.file(format!("from/{number}/file"), [1; FILE]));
+    let (began, moved) = (std::time::Instant::now(), AtomicUsize::new(0));
+    // A slow machine only moves less, so this bound holds on any.
+    let watch = move |attempt: Attempt<'_>| {
+        if matches!(attempt.call, Call::Offload | Call::Write) {
+            let allowed = (began.elapsed().as_secs_f64() + 0.1) * RATE as f64;
+            assert!(moved.fetch_add(attempt.len, Relaxed) as f64 <= allowed + FILE as f64);
+        }
+        Fault::None
+    };
+    let job = workers(100).bandwidth((RATE as u64).try_into().ok());
+    let copy = || job.copy(scratch.path("from"), scratch.path("to"), &CopyOptions::archive());
+    assert_eq!(without_sharing(watch, copy).progress.files, 100);
 }

@@ -150,14 +150,8 @@ impl Joiner<'_> {
         let entry = engine.dirs.working().entry(&part.name);
         let open = || Input::open(engine, entry, Kind::File, true).ok();
         let Some(input) = part.is_sized.then(open).flatten() else { return };
-        let (source, mut route) = ((input.fd.as_fd(), input.metadata.identity.device), None);
-        let ends = Ends {
-            source: source.0,
-            source_metadata: &input.metadata,
-            destination: destination.0,
-            seekable: true,
-            route: run.mounts.route(source, destination, &mut route),
-        };
+        let mut route = None;
+        let ends = Ends::new(run, input.open_file(), destination, &mut route);
         Transfer::new(run, &engine.flow, ends, self.options.data).prepare_objects();
     }
 
@@ -209,15 +203,9 @@ impl Joiner<'_> {
             return Err(entry.error(Operation::Open, Cause::Stopped));
         }
         let input = Input::open(engine, entry, part.metadata.kind, true)?;
-        let source = (input.fd.as_fd(), input.metadata.identity.device);
         let destination = (sink.file.fd, sink.metadata.identity.device);
-        let ends = Ends {
-            source: source.0,
-            source_metadata: &input.metadata,
-            destination: destination.0,
-            seekable: offset.is_some(),
-            route: run.mounts.route(source, destination, &mut scratch.route),
-        };
+        let ends = Ends::new(run, input.open_file(), destination, &mut scratch.route);
+        let ends = Ends { seekable: offset.is_some(), ..ends };
         let transfer = Transfer::new(run, &engine.flow, ends, self.options.data);
         let copied = match offset {
             Some(_) if part.metadata.size == 0 => Ok(Default::default()),
@@ -226,7 +214,8 @@ impl Joiner<'_> {
         };
         let bytes = copied.map_err(|fault| fault.at(|| entry.path(), || sink.file.path.into()))?;
         if offset.is_some() {
-            let now = sys::stat_uncached(source.0, c"", true).on(Operation::Stat, part.path)?;
+            let now =
+                sys::stat_uncached(input.fd.as_fd(), c"", true).on(Operation::Stat, part.path)?;
             if !part.is_as_seen(&now) {
                 return Err(entry.error(Operation::Read, Cause::Changed));
             }

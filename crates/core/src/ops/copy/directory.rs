@@ -12,7 +12,7 @@ use super::{Copier, Follow, Item};
 use crate::error::{Cause, Error, IntoCause, Operation, Result};
 use crate::file::{Attributes, Engine, Keep, Subject, passes_on_acl};
 use crate::metadata::{Identity, Kind, Metadata};
-use crate::ops::lanes;
+use crate::ops::lanes_between;
 use crate::place::{Cursor, Dir, Entry, OpenDir, Order, is_inside, is_same};
 use crate::sys::{self, Errno, Inode};
 use crate::tree::{Listed, Turn, Visit};
@@ -122,10 +122,7 @@ impl Copier<'_> {
             device: made.identity.device,
             passes_on_acl,
         };
-        // Waiting for a remote source does not hold a local destination's lock.
-        let waits_elsewhere = from.is_remote() && !filesystem.is_remote();
-        let lanes = if waits_elsewhere { usize::MAX } else { lanes(filesystem) };
-        Ok(Visit::Descend { folder, lanes })
+        Ok(Visit::Descend { folder, lanes: lanes_between(from, filesystem) })
     }
 
     fn open_source(&self, item: Item<'_>) -> Result<(OpenDir, Metadata, Contents)> {

@@ -5,12 +5,11 @@ use std::os::fd::AsFd;
 use super::leaf::InitialMode;
 use super::{Copier, Item, Method};
 use crate::error::{Cause, Error, Operation, Result};
-use crate::file::{Attributes, Input, Keep, Output, Scratch, Subject};
+use crate::file::{Attributes, Flush, Input, Keep, Output, Scratch, Subject};
 use crate::metadata::{Kind, Metadata};
 use crate::place::is_same;
 use crate::policy::Event;
 use crate::run::means_full;
-use crate::storage::Filesystem;
 use crate::sys::{Errno, Inode};
 use crate::tree::Turn;
 
@@ -139,26 +138,8 @@ impl Copier<'_> {
             withheld_mode: modes.withheld,
             may_have_acl: existed || item.parent.is_none_or(|parent| parent.passes_on_acl),
         };
-        // A device that is written to is not a copy, and keeps its own attributes.
-        let is_copy = output.is_regular();
-        let inode = Inode::Open(output.fd());
-        let open = Attributes { destination: Subject { entry: destination, inode }, ..named };
-        // Behind FUSE, closing may be what uploads the file and stamps it.
-        let times_last = self.options.for_files().times != Keep::No
-            && !self.options.durable
-            && output.filesystem(engine) == Filesystem::Fuse;
-        let mut complete = !is_copy || (open.apply() & (times_last || open.apply_times()));
-        if self.options.durable
-            && let Err(error) = output.flush(engine)
-        {
-            output.discard();
-            return Err(error);
-        }
-        output.close()?;
-        if is_copy && times_last {
-            complete &= named.apply_times();
-        }
-        Ok(complete)
+        let flush = if self.options.durable { Flush::WithJob } else { Flush::Never };
+        output.finish(engine, named, flush)
     }
 }
 

@@ -127,11 +127,9 @@ impl<'a> Trials<'a> {
     ) -> Result<Bytes, crate::Cause> {
         let Engine { run, flow, .. } = self.engine;
         let source_metadata = &sys::stat(source).map_err(crate::error::IntoCause::into_cause)?;
-        let (from, to) = ((source, self.sides.from.device), (destination, self.sides.to.device));
-        let mut route = None;
-        let route = run.mounts.route(from, to, &mut route);
-        route.share_refused.store(true, Relaxed);
-        let ends = Ends { source, source_metadata, destination, seekable: true, route };
+        let (to, mut route) = ((destination, self.sides.to.device), None);
+        let ends = Ends::new(run, (source, source_metadata), to, &mut route);
+        ends.route.share_refused.store(true, Relaxed);
         let transfer = Transfer::new(run, flow, ends, DataOptions::default());
         let copied = match len == source_metadata.size {
             true => transfer.whole(&mut Vec::new()),

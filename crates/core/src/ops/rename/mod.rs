@@ -14,7 +14,7 @@ use crate::error::{Cause, Operation, Result};
 use crate::file::Engine;
 use crate::job::Job;
 use crate::metadata::Metadata;
-use crate::place::{Entry, is_same};
+use crate::place::{Entry, Guard, is_same, rename_to_free_name};
 use crate::policy::{Conflict, Event, Resolution};
 use crate::report::Report;
 use crate::sys::{self, Errno, RenameFlags};
@@ -196,13 +196,13 @@ impl Mover<'_> {
         landing: &Landing,
     ) -> Result<sys::Result<Option<CString>>> {
         Ok(match landing {
-            Landing::Free => rename_to_free_name(from, to).map(|()| None),
+            Landing::Free => rename_to_free_name(from, to, Guard::Link).map(|()| None),
             Landing::Replace(_) => {
                 sys::rename(from.at(), to.at(), RenameFlags::empty()).map(|()| None)
             }
             Landing::Backup(name) => {
                 let backup = back_up(to, name.as_bytes())?;
-                let renamed = rename_to_free_name(from, to);
+                let renamed = rename_to_free_name(from, to, Guard::Link);
                 if let (Err(_), Some(backup)) = (renamed, &backup) {
                     restore(&self.engine.run, to, backup);
                 }
@@ -210,29 +210,4 @@ impl Mover<'_> {
             }
         })
     }
-}
-
-/// Renames without replacing what may have appeared meanwhile.
-fn rename_to_free_name(from: Entry<'_>, to: Entry<'_>) -> sys::Result<()> {
-    // NFS, CephFS and Gluster lack the flag, and answer EINVAL.
-    match sys::rename(from.at(), to.at(), RenameFlags::NOREPLACE) {
-        Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => {}
-        result => return result,
-    }
-    let own = from.stat(false)?;
-    let linked = match own.is_dir() {
-        true => Err(Errno::PERM),
-        false => sys::make_link(from.at(), to.at(), false),
-    };
-    match (linked, to.stat(false)) {
-        // NFS 3 says EEXIST of a request that worked and was sent again.
-        (Ok(()), _) => {}
-        (Err(Errno::EXIST), Ok(there)) if there.identity == own.identity => {}
-        // Directories cannot be linked, and some filesystems link nothing.
-        (Err(_), Err(Errno::NOENT)) => {
-            return sys::rename(from.at(), to.at(), RenameFlags::empty());
-        }
-        (Err(_), there) => return there.and(Err(Errno::EXIST)),
-    }
-    sys::unlink(from.at().0, from.name).inspect_err(|_| _ = sys::unlink(to.at().0, to.name))
 }

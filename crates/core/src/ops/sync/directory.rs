@@ -12,7 +12,7 @@ use crate::error::{Cause, Operation, Result};
 use crate::file::{Attributes, Engine, Subject, passes_on_acl};
 use crate::filter::Scope;
 use crate::metadata::{Identity, Kind, Metadata};
-use crate::ops::lanes;
+use crate::ops::lanes_between;
 use crate::ops::pair::{Index, listing_order, reopen};
 use crate::place::{Dir, Entry, Listing, OpenDir, Order};
 use crate::run::lock;
@@ -151,8 +151,7 @@ impl Syncer<'_> {
         let to = destination.as_ref().map(|(open, target)| {
             run.mounts.filesystem((open.fd(), target.metadata.identity.device))
         });
-        // Waiting for a remote source does not hold a local destination's lock.
-        let lanes = to.filter(|to| to.is_remote() || !from.is_remote()).map_or(usize::MAX, lanes);
+        let lanes = to.map_or(usize::MAX, |to| lanes_between(from, to));
         let destination = destination.map(|(_, target)| target);
         let pair = Pair {
             order: listing_order(self.engine, &source, &metadata),

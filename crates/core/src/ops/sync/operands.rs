@@ -1,18 +1,16 @@
 //! The two operands: the checks that come before any change, and the first step of the walk.
 
 use std::ffi::{CStr, CString};
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::{Folder, Item, Syncer, staging};
 use crate::error::{Cause, Operation, Result};
 use crate::file::{Engine, Scratch};
 use crate::filter::{Scope, Selection};
 use crate::metadata::{Kind, Metadata};
-use crate::place::{Entry, c_path, is_inside, is_same};
-use crate::storage::Filesystem;
-use crate::sys::{self, Errno, OFlags};
+use crate::place::{c_path, is_below_mount_of, is_inside, is_same};
+use crate::sys::Errno;
 use crate::tree::{Turn, Visit};
 
 pub(super) struct Operands {
@@ -73,35 +71,17 @@ impl Operands {
         let directories = [&source, &destination].map(|path| ending_in(path, "/"));
         let above = ending_in(&source, "/../");
         let [inner, outer] = directories.each_ref().map(|path| working.entry(path));
-        let places = place_in_filesystem(inner).zip(place_in_filesystem(outer));
-        let places = places.filter(|(from, to)| from.0 == to.0).map(|(from, to)| (from.1, to.1));
-        if is_inside(outer, (inner, &metadata))
-            || places.as_ref().is_some_and(|(from, to)| to.starts_with(from))
-        {
+        if is_inside(outer, (inner, &metadata)) {
             return refuse(Cause::IntoItself);
         }
         if existing.is_some_and(|existing| is_inside(working.entry(&above), (outer, &existing)))
-            || places.is_some_and(|(from, to)| from.starts_with(to))
+            || is_below_mount_of(inner, outer)
         {
             return refuse(Cause::InsideDestination);
         }
         let [source, destination] = directories;
         Ok(Self { source, destination, metadata })
     }
-}
-
-/// The local filesystem of a directory that may not exist yet, and its path from that
-/// filesystem's root. Going up by `..` misses what lies above a bind mount.
-fn place_in_filesystem(entry: Entry<'_>) -> Option<(String, PathBuf)> {
-    let pin = |name: &CStr| sys::open(entry.parent.fd(), name, OFlags::PATH | OFlags::DIRECTORY);
-    let (fd, name) = match pin(entry.name) {
-        Ok(fd) => (fd, "".as_ref()),
-        Err(_) => (pin(&entry.sibling(b".").ok()?).ok()?, entry.file_name()),
-    };
-    // Network mounts of different folders all claim to be the root.
-    let mount = sys::mount_of(fd.as_fd()).filter(|_| Filesystem::of(fd.as_fd()).is_ordinary())?;
-    let path = mount.root.join(sys::path_of(fd.as_fd())?.strip_prefix(mount.point).ok()?);
-    Some((mount.device, path.join(name)))
 }
 
 impl Syncer<'_> {

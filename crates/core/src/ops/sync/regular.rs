@@ -6,14 +6,13 @@ use super::Syncer;
 use super::leaf::Leaf;
 use super::resume::{Partial, WORTH_RESUMING};
 use super::staging::Staged;
-use crate::error::{Operation, Result};
-use crate::file::{Attributes, Input, Output, Scratch, Subject};
+use crate::error::Result;
+use crate::file::{Attributes, Flush, Input, Output, Scratch, Subject};
 use crate::metadata::Kind;
 use crate::place::Entry;
 use crate::policy::Event;
 use crate::report::Bytes;
-use crate::storage::Filesystem;
-use crate::sys::{self, Inode};
+use crate::sys::Inode;
 use crate::tree::Turn;
 
 /// A smaller file is back at its directory's lock so soon that it keeps its place in the queue.
@@ -76,17 +75,9 @@ impl Syncer<'_> {
             may_have_acl: output.existing.is_some() || leaf.item.inherits_acl(),
             ..self.attributes(source, &input.metadata, named)
         };
-        let destination = Subject { entry, inode: Inode::Open(output.fd()) };
-        let open = Attributes { destination, ..named };
-        // Behind FUSE, closing may be what uploads the file and stamps it.
-        let times_last = output.filesystem(engine) == Filesystem::Fuse;
-        let mut complete = open.apply() & (times_last || open.apply_times());
-        if self.options.durable {
-            // Left for later, a crash could give the name to a file without data.
-            sys::sync(output.fd()).map_err(|errno| entry.error(Operation::Flush, errno))?;
-        }
-        output.close()?;
-        complete &= !times_last || named.apply_times();
+        // Left for later, a crash could give the name to a file without data.
+        let flush = if self.options.durable { Flush::Now } else { Flush::Never };
+        let complete = output.finish(engine, named, flush)?;
         staged.put_in_place(leaf.replaces())?;
         engine.run.emit(Event::Copied { destination: staged.destination, bytes });
         Ok(complete)

@@ -133,16 +133,8 @@ impl<'a> Partial<'a> {
         let entry = self.staged.entry();
         let identity =
             sys::stat(output.fd()).map_err(|e| entry.error(Operation::Stat, e))?.identity;
-        let source = (input.fd.as_fd(), input.metadata.identity.device);
-        let route =
-            engine.run.mounts.route(source, (output.fd(), identity.device), &mut scratch.route);
-        let ends = Ends {
-            source: source.0,
-            source_metadata: &input.metadata,
-            destination: output.fd(),
-            seekable: true,
-            route,
-        };
+        let destination = (output.fd(), identity.device);
+        let ends = Ends::new(&engine.run, input.open_file(), destination, &mut scratch.route);
         let reached = &AtomicU64::new(*lock(&self.synced));
         // A failed write is reported once to each descriptor, and the copy's own may hear it first.
         let witness = self.open_again(engine, identity);

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use crate::error::{Operation, Result};
 use crate::ops::pair::hash;
-use crate::place::Entry;
+use crate::place::{Entry, Guard, rename_to_free_name};
 use crate::sys::{self, Errno, RenameFlags};
 
 const PREFIX: &str = ".offcopy-sync1-";
@@ -61,17 +61,9 @@ impl<'a> Staged<'a> {
     /// source's names are one name to the destination, the second would silently replace the first.
     pub fn put_in_place(&self, replaces: bool) -> Result<()> {
         let destination = self.destination;
-        let rename = |flags| sys::rename(self.entry().at(), destination.at(), flags);
         let renamed = match replaces {
-            true => rename(RenameFlags::empty()),
-            false => rename(RenameFlags::NOREPLACE).or_else(|errno| match errno {
-                // NFS, CephFS and Gluster lack the flag.
-                Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP => match destination.stat(false) {
-                    Ok(_) => Err(Errno::EXIST),
-                    Err(_) => rename(RenameFlags::empty()),
-                },
-                _ => Err(errno),
-            }),
+            true => sys::rename(self.entry().at(), destination.at(), RenameFlags::empty()),
+            false => rename_to_free_name(self.entry(), destination, Guard::Look),
         };
         renamed.map_err(|errno| creation_error(destination, Operation::Create, errno))
     }
