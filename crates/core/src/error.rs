@@ -23,6 +23,7 @@ macro_rules! operations {
             }
 
             /// The words that follow "cannot" in a message.
+            #[doc(hidden)]
             pub fn verb(self) -> &'static str {
                 match self { $(Self::$variant => $verb,)* }
             }

@@ -20,6 +20,8 @@
 //!
 //! A [`Policy`] decides about single entries, a listener sees each [`Event`], and a [`Cancel`]
 //! ends a job early.
+//!
+//! What these pages do not show serves offcopy's own commands, and may change in any release.
 
 #![deny(missing_docs)]
 

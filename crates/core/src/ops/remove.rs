@@ -73,6 +73,7 @@ impl RemoveOptions {
     }
 
     /// Refuses an operand that is on another filesystem than its parent.
+    #[doc(hidden)]
     pub fn refuse_mount_points(self, refuse_mount_points: bool) -> Self {
         Self { refuse_mount_points, ..self }
     }

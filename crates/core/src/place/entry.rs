@@ -46,6 +46,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Whether the user may write to it, or to its target.
+    #[doc(hidden)]
     pub fn is_writable(&self) -> io::Result<bool> {
         match sys::check_writable(self.parent.fd(), self.name) {
             Ok(()) => Ok(true),
@@ -55,6 +56,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Whether it is a directory with nothing in it.
+    #[doc(hidden)]
     pub fn is_empty_directory(&self) -> io::Result<bool> {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW;
         let dir = sys::open(self.parent.fd(), self.name, flags)?;
@@ -64,6 +66,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Whether `other` is this very name, and not just another link to the same file.
+    #[doc(hidden)]
     pub fn is_same_name(&self, other: &Entry<'_>) -> bool {
         let parent = |entry: &Entry<'_>| {
             entry.sibling_metadata(".".as_ref(), true).map(|parent| parent.identity).ok()
@@ -72,11 +75,13 @@ impl<'a> Entry<'a> {
     }
 
     /// The metadata of another name in its directory; `.` gives the directory's own.
+    #[doc(hidden)]
     pub fn sibling_metadata(&self, name: &OsStr, follow: bool) -> io::Result<Metadata> {
         Ok(sys::stat_at(self.parent.fd(), &self.sibling(name.as_bytes())?, follow)?)
     }
 
     /// All the names in its directory.
+    #[doc(hidden)]
     pub fn sibling_names(&self) -> io::Result<Vec<OsString>> {
         let dir = sys::open(self.parent.fd(), &self.sibling(b".")?, OFlags::DIRECTORY)?;
         let mut names = Vec::new();

@@ -71,6 +71,7 @@ impl CopyOptions {
     }
 
     /// Copies directories themselves, and nothing that is in them.
+    #[doc(hidden)]
     pub fn without_contents(self, without_contents: bool) -> Self {
         Self { without_contents, ..self }
     }
@@ -92,6 +93,7 @@ impl CopyOptions {
 
     /// Chooses other attributes for the files whose data is copied than for directories and
     /// links. Hard links follow [`Self::preserve`].
+    #[doc(hidden)]
     pub fn preserve_in_files(self, preserve_in_files: Option<Preserve>) -> Self {
         Self { preserve_in_files, ..self }
     }
@@ -141,22 +143,26 @@ impl CopyOptions {
     }
 
     /// Reads pipes and devices into regular files instead of recreating them.
+    #[doc(hidden)]
     pub fn read_special_files(self, read_special_files: bool) -> Self {
         Self { read_special_files, ..self }
     }
 
     /// Where the mode is not preserved, starts new files from `0666` and new directories from
     /// `0777` instead of their source's permissions. The umask applies either way.
+    #[doc(hidden)]
     pub fn default_modes(self, default_modes: bool) -> Self {
         Self { default_modes, ..self }
     }
 
     /// Merges a directory into a destination that is a symbolic link to one.
+    #[doc(hidden)]
     pub fn follow_directory_links(self, follow_directory_links: bool) -> Self {
         Self { follow_directory_links, ..self }
     }
 
     /// Writes through a destination that is a dangling symbolic link, which creates its target.
+    #[doc(hidden)]
     pub fn create_through_links(self, create_through_links: bool) -> Self {
         Self { create_through_links, ..self }
     }
