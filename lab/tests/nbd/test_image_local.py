@@ -90,7 +90,7 @@ def test_a_mounted_device_is_refused(image, scratch, target, loop, stack):
     assert (point / "file").read_text() == "kept"
 
 
-@pytest.mark.parametrize("kind", ["qcow2", "vmdk", "vdi", "vhdx", "qed"])
+@pytest.mark.parametrize("kind", ["qcow2", "vmdk", "vdi", "vhdx", "qed", "parallels"])
 def test_a_format_is_made_and_read_but_never_guessed(kind, image, scratch, target, nbdkit, loop):
     made = scratch / f"nbd:a,b=c'.{kind}"
     report("image", "--verify", f"--to-format={kind}", image, made)

@@ -172,6 +172,25 @@ def test_what_is_no_server_is_named(greeting, complaint, image):
     assert (copy.returncode, complaint in said) == (1, True), said
 
 
+@pytest.mark.parametrize("refused", [8, 10, 7])
+def test_a_server_that_is_shutting_down_is_left_in_good_order(refused, image):
+    abort, done, shutdown, options = 2, 1, (1 << 31) + 7, []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        copy = start(image, f"nbd://127.0.0.1:{listener.getsockname()[1]}")
+        with listener.accept()[0] as client, client.makefile("rb") as incoming:
+            client.sendall(b"NBDMAGICIHAVEOPT\0\3")
+            incoming.read(4)
+            while header := incoming.read(16):
+                code, length = struct.unpack(">8xII", header)
+                incoming.read(length)
+                options.append(code)
+                if code != abort:
+                    answer = shutdown if refused in options else done
+                    client.sendall(struct.pack(">QIII", 0x3E889045565A9, code, answer, 0))
+    assert "shutting down" in copy.communicate(timeout=120)[1]
+    assert options[-2:] == [refused, abort]
+
+
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_download_never_has_its_final_size(blow, scratch, nbdkit):
     server = nbdkit("--filter=delay", "pattern", GIB, "delay-read=500ms")

@@ -1,12 +1,15 @@
 """The server, with real clients and with one that says exactly what a test wants."""
 
 import contextlib
+import fcntl
 import json
 import os
 import random
 import socket
 import struct
 import subprocess
+import termios
+from pathlib import Path
 
 import pytest
 
@@ -177,6 +180,43 @@ def test_clients_that_never_read_hold_little_and_do_not_delay_the_end(scratch, s
     assert peak * KIB < 96 * MIB
     server.process.terminate()
     assert server.process.wait(60) == 0
+
+
+def test_nothing_follows_a_reply_that_was_cut_short(target, serve):
+    """The client would take it for the rest of the data."""
+    server = serve(target)
+    client, tasks = Client(server), Path(f"/proc/{server.process.pid}/task")
+
+    def is_stuck(threads):
+        states = [(task / "stat").read_text().split()[2] for task in tasks.iterdir()]
+        return len(states) >= threads and set(states) == {"S"}
+
+    client.send(READ, 0, 16 * MIB, flags=FUA)
+    wait_until(lambda: any(fcntl.ioctl(client.socket, termios.FIONREAD, bytes(4))), "a reply")
+    client.send(READ, 0, 4096, flags=FUA)
+    wait_until(lambda: is_stuck(4), "a full socket")
+    # This makes room for the second reply, but too little to wake the sender of the first.
+    received = client.receive(128 * KIB)
+    server.process.terminate()
+    assert server.process.wait(60) == 0
+    received += client.receive()
+    assert len(received) < 16 * MIB and set(received[16:]) == {0xA5}
+
+
+def test_a_simple_reply_that_fails_midway_ends_its_connection(target, serve):
+    server = serve(target)
+    client = Client(server)
+    os.truncate(target, MIB)
+    assert client.call(READ, 0, 2 * MIB) == 0 and client.receive() == b"\xa5" * MIB
+    assert f"cannot read '{target}'" in server.complaints()
+
+
+def test_before_tls_every_other_option_is_told_to_start_it(target, certificates, serve):
+    server = serve(f"--tls-certificates={certificates()}", target)
+    client, invalid, tls_required = Client(server, go=False), (1 << 31) + 3, (1 << 31) + 5
+    for code, payload in (3, b""), (3, b"x"), (7, b"\xff" * 6), (1234, b""):
+        assert client.option(code, payload) == tls_required
+    assert client.option(5, b"x") == invalid
 
 
 def test_clients_past_the_limit_are_turned_away_until_one_leaves(target, serve):
