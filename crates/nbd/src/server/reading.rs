@@ -9,10 +9,9 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
-use super::session::{PIECE, Session};
+use super::session::{PIECE, Sending, Session};
 use crate::disk::{Buffer, Disk, pieces};
 use crate::fault::Result;
-use crate::lock;
 use crate::wire::transmission::Request;
 
 /// Below this, copying costs less than the further system calls.
@@ -64,7 +63,7 @@ impl Session<'_> {
             };
             let splices = len >= SPLICE_FROM && !self.stream.is_encrypted();
             if splices && let Some(pipe) = self.timed(0, || buffers.fill_pipe(disk, &piece)) {
-                sending.get_or_insert_with(|| lock(&self.sending));
+                sending = Some(sending.map_or_else(|| self.begin_reply(), Ok)?);
                 self.stream.write_all(&head, &[], self.limit)?;
                 self.empty_pipe(pipe, len)?;
                 continue;
@@ -72,17 +71,21 @@ impl Session<'_> {
             let data = buffers.data.first(len);
             match self.timed(len, || disk.read(data, piece.start)) {
                 Ok(()) => {
-                    sending.get_or_insert_with(|| lock(&self.sending));
+                    sending = Some(sending.map_or_else(|| self.begin_reply(), Ok)?);
                     self.stream.write_all(&head, data, self.limit)?;
                 }
-                // A simple reply that has begun can only be taken back by hanging up.
-                Err(fault) if head.is_empty() => return Err(fault),
                 Err(fault) => {
-                    drop(sending);
-                    return self.reply(request, Err(self.failed(Operation::Read, fault)));
+                    let refusal = self.failed(Operation::Read, fault);
+                    if head.is_empty() {
+                        // A simple reply that has begun can only be taken back by hanging up.
+                        return Err(Errno::CONNRESET.into());
+                    }
+                    sending.into_iter().for_each(Sending::end);
+                    return self.reply(request, Err(refusal));
                 }
             }
         }
+        sending.into_iter().for_each(Sending::end);
         Ok(())
     }
 

@@ -37,8 +37,8 @@ pub struct Session<'a> {
     pub stream: &'a Stream,
     pub agreed: Agreed,
     pub limit: Limit<'a>,
-    /// Held while a reply is sent.
-    pub sending: Mutex<()>,
+    /// Held while a reply is sent. It says whether every reply so far has left whole.
+    sending: Mutex<bool>,
     log: Log<'a>,
     /// Held while a request is received. It says whether more may come.
     turn: Mutex<bool>,
@@ -47,6 +47,16 @@ pub struct Session<'a> {
     /// A moving average of how long the storage makes a call wait.
     typical_wait_nanos: AtomicU64,
     failure: Mutex<Option<Fault>>,
+}
+
+/// The right to send a reply. Unless it is ended, no reply can follow: the client would take the
+/// next one for the missing part of this one.
+pub struct Sending<'a>(MutexGuard<'a, bool>);
+
+impl Sending<'_> {
+    pub fn end(mut self) {
+        *self.0 = true;
+    }
 }
 
 /// The error that a request gets, and words about it.
@@ -64,7 +74,7 @@ pub fn run(
         stream,
         agreed,
         limit: Limit::new(ending, None),
-        sending: Mutex::new(()),
+        sending: Mutex::new(true),
         log,
         turn: Mutex::new(true),
         threads: AtomicUsize::new(1),
@@ -272,7 +282,15 @@ impl Session<'_> {
     }
 
     fn send(&self, reply: &[u8]) -> Result<()> {
-        let _sending = lock(&self.sending);
-        self.stream.write_all(reply, &[], self.limit)
+        let sending = self.begin_reply()?;
+        self.stream.write_all(reply, &[], self.limit).map(|()| sending.end())
+    }
+
+    pub fn begin_reply(&self) -> Result<Sending<'_>> {
+        let mut in_step = lock(&self.sending);
+        match std::mem::take(&mut *in_step) {
+            true => Ok(Sending(in_step)),
+            false => Err(Errno::CONNRESET.into()),
+        }
     }
 }
