@@ -45,6 +45,10 @@ fn ask(stream: &Stream, option: &Opt, limit: Limit<'_>) -> Result<Outcome> {
         let (kind, len) = Answer::decode_header(&stream.read_array(limit)?, option.code())?;
         match Answer::decode(kind, &stream.read_vec(len, limit)?)? {
             Answer::Done => return Ok(Ok(answers)),
+            // The protocol demands leaving, whichever option this answers.
+            Answer::Refused { why: why @ refusal::SHUTDOWN, message } => {
+                return give_up(stream, limit, refused(why, &message));
+            }
             Answer::Refused { why, message } => return Ok(Err((why, message))),
             answer => answers.push(answer),
         }
@@ -52,9 +56,10 @@ fn ask(stream: &Stream, option: &Opt, limit: Limit<'_>) -> Result<Outcome> {
     Err(Malformed("an option's replies do not end").into())
 }
 
-fn give_up(stream: &Stream, limit: Limit<'_>, fault: Fault) -> Result<Terms> {
+fn give_up<T>(stream: &Stream, limit: Limit<'_>, fault: Fault) -> Result<T> {
     // It is only polite, and the fault says more than a failure here would.
     let _ = stream.write_all(&Opt::Abort.encode(), &[], limit);
+    stream.shut_down();
     Err(fault)
 }
 

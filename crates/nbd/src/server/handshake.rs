@@ -56,8 +56,12 @@ pub fn negotiate(server: &Server, stream: &mut Stream, limit: Limit<'_>) -> Resu
                 return Err(Fault::new(Errno::ACCESS, "the client did not start TLS"));
             }
             (Err(malformed), _) if code == Opt::EXPORT_NAME => return Err(malformed.into()),
-            (Err(Malformed(why)), _) => reply(refuse(refusal::INVALID, why))?,
-            (Ok(_), Some(_)) => reply(refuse(refusal::TLS_REQUIRED, "TLS is required"))?,
+            (Err(Malformed(why)), tls) if tls.is_none() || code == Opt::StartTls.code() => {
+                reply(refuse(refusal::INVALID, why))?;
+            }
+            (Err(_), _) | (Ok(_), Some(_)) => {
+                reply(refuse(refusal::TLS_REQUIRED, "TLS is required"))?;
+            }
             (Ok(Opt::ExportName(_)), None) => {
                 let padding = if flags & u32::from(NO_ZEROES) == 0 { PADDING } else { 0 };
                 stream.write_all(&server.export.encode(), &[0; PADDING][..padding], limit)?;
