@@ -3,6 +3,7 @@
 mod connection;
 mod handshake;
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -13,11 +14,13 @@ use offcopy_core::{Cancel, Error};
 
 use crate::fault::Result;
 use crate::net::{self, Limit, Stream, tls};
-use crate::uri::Uri;
+use crate::uri::{Address, Uri};
 
 /// What the connections to one export share.
 pub struct Remote {
     uri: Uri,
+    /// Where the first connection went. A name can stand for several hosts, each with its own data.
+    reached: OnceLock<SocketAddr>,
     tls: Option<tls::Client>,
     /// How long the server may be silent while it owes an answer.
     pub timeout: Option<Duration>,
@@ -37,13 +40,22 @@ impl Remote {
     ) -> std::result::Result<Arc<Self>, Error> {
         let tls = uri.tls.as_ref().map(|tls| tls::Client::new(tls, certificates)).transpose()?;
         let (uri, cancel, last_heard) = (uri.clone(), cancel.clone(), Instant::now().into());
-        Ok(Arc::new(Self { uri, tls, timeout, cancel, last_heard, cancelled_at: OnceLock::new() }))
+        let (reached, cancelled_at) = (OnceLock::new(), OnceLock::new());
+        Ok(Arc::new(Self { uri, reached, tls, timeout, cancel, last_heard, cancelled_at }))
     }
 
     /// Connects and negotiates, all within `patience`.
     pub fn connect(self: &Arc<Self>, patience: Option<Duration>) -> Result<Connection> {
         let limit = Limit::new(&self.cancel, patience);
-        self.negotiate(net::connect(&self.uri.address, limit)?, limit)
+        let stream = match self.reached.get() {
+            Some(peer) => net::connect_to_peer(*peer, limit)?,
+            None => net::connect(&self.uri.address, limit)?,
+        };
+        if let Address::Tcp(..) = self.uri.address {
+            let peer = stream.peer()?;
+            self.reached.get_or_init(|| peer);
+        }
+        self.negotiate(stream, limit)
     }
 
     pub fn negotiate(self: &Arc<Self>, mut stream: Stream, limit: Limit<'_>) -> Result<Connection> {

@@ -4,7 +4,7 @@ mod listener;
 mod stream;
 pub mod tls;
 
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -92,11 +92,14 @@ pub fn connect(address: &Address, limit: Limit<'_>) -> Result<Stream> {
     let share = limit.deadline.map(|(_, patience)| patience / found.len().max(1) as u32);
     let mut outcome = Err(unknown("the host has no address".into()));
     for address in found {
-        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        outcome =
-            outcome.or_else(|_| connect_to(family, &address, Limit::new(limit.cancel, share)));
+        outcome = outcome.or_else(|_| connect_to_peer(address, Limit::new(limit.cancel, share)));
     }
     outcome
+}
+
+pub fn connect_to_peer(peer: SocketAddr, limit: Limit<'_>) -> Result<Stream> {
+    let family = if peer.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    connect_to(family, &peer, limit)
 }
 
 fn connect_to(family: AddressFamily, to: &impl SocketAddrArg, limit: Limit<'_>) -> Result<Stream> {

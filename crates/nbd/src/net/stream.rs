@@ -1,6 +1,7 @@
 //! A connected socket that never blocks. One thread may read from it while another writes.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -77,6 +78,11 @@ impl Stream {
             let _ = sockopt::set_tcp_keepidle(&socket, KEEPALIVE_AFTER);
         }
         Self { socket, tls: None }
+    }
+
+    /// The other end of a TCP connection.
+    pub fn peer(&self) -> Result<SocketAddr> {
+        Ok(net::getpeername(&self.socket)?.ok_or(Errno::NOTCONN)?.try_into()?)
     }
 
     pub fn is_encrypted(&self) -> bool {
