@@ -3,13 +3,7 @@
 //! qemu takes a shared lock on byte 100 + N for each right N that it uses, and on byte 200 + N
 //! for each that it denies to others. Some other hypervisors lock the whole file exclusively.
 
-use std::ffi::OsStr;
-use std::fs::{self, Metadata, OpenOptions};
-use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
 
 use rustix::io::Errno;
 
@@ -40,23 +34,6 @@ pub fn claim(fd: BorrowedFd<'_>, access: Access) -> Result<()> {
         // Where the filesystem has no locks, no guest holds one.
         Ok(false) | Err(_) => Ok(()),
     }
-}
-
-/// Refuses a file that is behind a mounted loop device, as far as this user can tell.
-pub fn check_not_mounted(file: &Metadata) -> Result<()> {
-    for block in fs::read_dir("/sys/block").into_iter().flatten().flatten() {
-        let Ok(backing) = fs::read(block.path().join("loop/backing_file")) else { continue };
-        let backing = fs::metadata(OsStr::from_bytes(backing.trim_ascii_end()));
-        if backing.is_ok_and(|backing| (backing.dev(), backing.ino()) == (file.dev(), file.ino())) {
-            let device = Path::new("/dev").join(block.file_name());
-            let claimed = OpenOptions::new().read(true).custom_flags(libc::O_EXCL).open(&device);
-            if claimed.is_err_and(|error| error.kind() == ErrorKind::ResourceBusy) {
-                let detail = format!("it is mounted or in use through {}", device.display());
-                return Err(Fault::new(Errno::BUSY, detail));
-            }
-        }
-    }
-    Ok(())
 }
 
 pub fn release(fd: BorrowedFd<'_>) {

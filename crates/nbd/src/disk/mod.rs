@@ -2,6 +2,7 @@
 
 mod buffer;
 mod locks;
+mod loops;
 mod map;
 mod zero;
 
@@ -15,6 +16,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 pub use buffer::Buffer;
+pub use loops::is_behind;
 pub use map::Extent;
 use offcopy_core::Cause;
 use offcopy_core::unstable::sys;
@@ -71,7 +73,7 @@ impl Disk {
         };
         locks::claim(file.as_fd(), access)?;
         if sector.is_none() && access == Access::Write {
-            locks::check_not_mounted(&file.metadata()?)?;
+            loops::check_not_mounted(&file.metadata()?)?;
         }
         Ok(Self {
             size: file.seek(SeekFrom::End(0))?,

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use offcopy_core::Operation;
 
 use super::run::Result;
+use crate::disk::is_behind;
 use crate::fault::During;
 use crate::uri::Uri;
 
@@ -77,4 +78,6 @@ pub fn is_same(a: &Metadata, b: &Metadata) -> bool {
     let both_devices = a.file_type().is_block_device() && b.file_type().is_block_device();
     !is_stream(a) && (a.dev(), a.ino()) == (b.dev(), b.ino())
         || both_devices && a.rdev() == b.rdev()
+        || is_behind(a, b)
+        || is_behind(b, a)
 }

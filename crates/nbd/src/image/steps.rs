@@ -18,6 +18,7 @@ use super::transfer::{Transfer, too_small};
 use super::{Format, Zeroing, verify};
 use crate::disk::{Access, Disk};
 use crate::fault::{During, Fault};
+use crate::net::is_same_server;
 
 fn refused(run: &Run<'_>, cause: Cause) -> Error {
     Error::new(Operation::Copy, run.options.source.name(), cause)
@@ -29,7 +30,8 @@ pub fn copy(run: &Run<'_>) -> Result<()> {
     let original = options.source.metadata(io::stdin().as_fd())?;
     let former = options.destination.metadata(io::stdout().as_fd())?;
     let is_same_export = matches!((&options.source, &options.destination),
-        (Location::Export(a, _), Location::Export(b, _)) if a == b);
+        (Location::Export(a, _), Location::Export(b, _))
+            if a.export == b.export && is_same_server(&a.address, &b.address));
     if is_same_export || original.as_ref().zip(former.as_ref()).is_some_and(|(a, b)| is_same(a, b))
     {
         return Err(refused(run, Cause::SameFile));

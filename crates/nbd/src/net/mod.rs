@@ -7,6 +7,7 @@ pub mod tls;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -78,6 +79,23 @@ fn unix_address(path: &Path) -> Result<SocketAddrUnix> {
         _ => SocketAddrUnix::new(path),
     };
     address.map_err(|errno| Fault::new(errno, "a socket's path can have up to 108 bytes"))
+}
+
+/// Whether two addresses can be seen to lead to one socket.
+pub fn is_same_server(a: &Address, b: &Address) -> bool {
+    match (a, b) {
+        _ if a == b => true,
+        (Address::Unix(a), Address::Unix(b)) => {
+            let identity = |path| std::fs::metadata(path).map(|it| (it.dev(), it.ino())).ok();
+            identity(a).is_some_and(|a| Some(a) == identity(b))
+        }
+        (Address::Tcp(a, port), Address::Tcp(b, other_port)) if port == other_port => {
+            let peers = |host: &str| (host, *port).to_socket_addrs().into_iter().flatten();
+            let of_a: Vec<_> = peers(a).collect();
+            peers(b).any(|peer| of_a.contains(&peer))
+        }
+        _ => false,
+    }
 }
 
 pub fn connect(address: &Address, limit: Limit<'_>) -> Result<Stream> {
