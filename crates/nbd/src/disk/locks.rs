@@ -1,10 +1,12 @@
 //! Keeping off an image that is in use, and keeping others off ours.
 //!
 //! qemu takes a shared lock on byte 100 + N for each right N that it uses, and on byte 200 + N
-//! for each that it denies to others. Some other hypervisors lock the whole file exclusively.
+//! for each that it denies to others. Some other hypervisors lock the whole file, with `fcntl`
+//! or with `flock`, and neither kind of lock sees the other.
 
 use std::os::fd::BorrowedFd;
 
+use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
 use super::Access;
@@ -17,6 +19,23 @@ const READ: u8 = 0;
 const WRITE: u8 = 1;
 const RESIZE: u8 = 3;
 
+fn locked() -> Fault {
+    Fault::new(Errno::BUSY, "it is locked by a running guest or another program")
+}
+
+/// Only looks, and must come before [`claim`]: NFS makes this lock one of the other kind.
+pub fn check_flock(fd: BorrowedFd<'_>, access: Access) -> Result<()> {
+    let kind = match access {
+        Access::Read => FlockOperation::NonBlockingLockShared,
+        Access::Write => FlockOperation::NonBlockingLockExclusive,
+    };
+    match flock(fd, kind) {
+        Ok(()) => Ok(flock(fd, FlockOperation::Unlock)?),
+        Err(Errno::AGAIN) => Err(locked()),
+        Err(_) => Ok(()),
+    }
+}
+
 /// Takes the locks first and then looks, so that of two rivals at least one sees the other.
 pub fn claim(fd: BorrowedFd<'_>, access: Access) -> Result<()> {
     let writes = (access == Access::Write).then_some(USES + WRITE);
@@ -28,9 +47,7 @@ pub fn claim(fd: BorrowedFd<'_>, access: Access) -> Result<()> {
             || sys::is_locked_exclusively(fd)?),
     });
     match in_use {
-        Ok(true) | Err(Errno::AGAIN | Errno::ACCESS) => {
-            Err(Fault::new(Errno::BUSY, "it is locked by a running guest or another program"))
-        }
+        Ok(true) | Err(Errno::AGAIN | Errno::ACCESS) => Err(locked()),
         // Where the filesystem has no locks, no guest holds one.
         Ok(false) | Err(_) => Ok(()),
     }

@@ -6,7 +6,7 @@ mod loops;
 mod map;
 mod zero;
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io::{Seek, SeekFrom};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -20,7 +20,7 @@ pub use loops::is_behind;
 pub use map::Extent;
 use offcopy_core::Cause;
 use offcopy_core::unstable::sys;
-use rustix::fs::{self, OFlags};
+use rustix::fs;
 use rustix::io::Errno;
 pub use zero::{ZEROS, pieces};
 
@@ -47,38 +47,49 @@ pub struct Disk {
     flushed: Mutex<Result<u64>>,
 }
 
+/// Refuses what cannot hold an image.
+fn is_device(metadata: &Metadata) -> Result<bool> {
+    match metadata.file_type() {
+        kind if kind.is_file() || kind.is_block_device() => Ok(kind.is_block_device()),
+        kind if kind.is_dir() => Err(Errno::ISDIR.into()),
+        _ => Err(Cause::Invalid("it is neither a file nor a block device").into()),
+    }
+}
+
 impl Disk {
     /// Opens an image, unless it is mounted or in use in a way that conflicts with `access`.
     pub fn open(path: &Path, access: Access) -> Result<Self> {
-        // Without O_CREAT, O_EXCL means nothing except on a block device. O_NONBLOCK is for a FIFO.
+        // A FIFO would keep the call waiting. O_NONBLOCK is no way out: it fails on a file with a
+        // lease, and takes a drive without a medium for an empty image.
+        is_device(&std::fs::metadata(path)?)?;
+        // Without O_CREAT, O_EXCL means nothing except on a block device.
         let opened = OpenOptions::new()
             .read(true)
             .write(access == Access::Write)
-            .custom_flags(libc::O_EXCL | libc::O_NONBLOCK | libc::O_NOCTTY)
+            .custom_flags(libc::O_EXCL | libc::O_NOCTTY)
             .open(path);
         let file = opened.map_err(|error| match Fault::from(error) {
             fault if fault.is(Errno::BUSY) => Fault::new(Errno::BUSY, "it is mounted or in use"),
             fault => fault,
         })?;
-        fs::fcntl_setfl(&file, OFlags::empty())?;
+        // udev uses `flock` on devices for moments at a time, which says nothing about guests.
+        if file.metadata()?.is_file() {
+            locks::check_flock(file.as_fd(), access)?;
+        }
         Self::new(file, access)
     }
 
     pub fn new(mut file: File, access: Access) -> Result<Self> {
-        let sector = match file.metadata()?.file_type() {
-            kind if kind.is_file() => None,
-            kind if kind.is_block_device() => Some(fs::ioctl_blksszget(&file)?.into()),
-            kind if kind.is_dir() => return Err(Errno::ISDIR.into()),
-            _ => return Err(Fault::new(Errno::INVAL, "it is neither a file nor a block device")),
-        };
+        let metadata = file.metadata()?;
+        let sector = is_device(&metadata)?.then(|| fs::ioctl_blksszget(&file)).transpose()?;
         locks::claim(file.as_fd(), access)?;
         if sector.is_none() && access == Access::Write {
-            loops::check_not_mounted(&file.metadata()?)?;
+            loops::check_not_mounted(&metadata)?;
         }
         Ok(Self {
             size: file.seek(SeekFrom::End(0))?,
             file,
-            sector,
+            sector: sector.map(u64::from),
             known_data: Mutex::new(0..0),
             has_punched: AtomicBool::new(false),
             flushes_begun: AtomicU64::new(0),
