@@ -14,6 +14,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::SystemTime;
 
 pub use buffer::Buffer;
 pub use loops::is_behind;
@@ -36,6 +37,8 @@ pub enum Access {
 pub struct Disk {
     file: File,
     pub size: u64,
+    /// When a file had last been written to, as it was opened.
+    modified: Option<SystemTime>,
     /// The size of a sector, if this is a block device.
     pub sector: Option<u64>,
     /// The last stretch that was found to be data.
@@ -54,6 +57,11 @@ fn is_device(metadata: &Metadata) -> Result<bool> {
         kind if kind.is_dir() => Err(Errno::ISDIR.into()),
         _ => Err(Cause::Invalid("it is neither a file nor a block device").into()),
     }
+}
+
+/// The times of a device's node say nothing about its contents.
+fn modified(metadata: &Metadata) -> Option<SystemTime> {
+    metadata.modified().ok().filter(|_| metadata.is_file())
 }
 
 impl Disk {
@@ -89,6 +97,7 @@ impl Disk {
         Ok(Self {
             size: file.seek(SeekFrom::End(0))?,
             file,
+            modified: modified(&metadata),
             sector: sector.map(u64::from),
             known_data: Mutex::new(0..0),
             has_punched: AtomicBool::new(false),
@@ -103,6 +112,12 @@ impl Disk {
             locks::release(self.file.as_fd());
             self.file
         })
+    }
+
+    /// Fails if the image has been resized, or a file written to, since it was opened.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let now = (modified(&self.file.metadata()?), sys::end_of(self.as_fd())?);
+        if now == (self.modified, self.size) { Ok(()) } else { Err(Cause::Changed.into()) }
     }
 
     pub fn read(&self, mut buffer: &mut [u8], mut offset: u64) -> Result<()> {

@@ -115,6 +115,8 @@ fn transfer(
             transfer.sinks[0].channel.flush()?;
         }
     }
+    // Locks keep off only those who ask. A changing image gives a mix of old and new.
+    source.disk.as_ref().map_or(Ok(()), Disk::check_unchanged).during(Operation::Read, from)?;
     match run.options.verify {
         true => verify::compare(run, &mut transfer, size.ok_or_else(|| unrepeatable(run))?),
         false => Ok(()),
