@@ -81,11 +81,13 @@ fn serve(
     options.tls_certificates = arguments.tls_certificates.clone();
     options.tls_verify_peer = arguments.tls_verify_peer;
     let server = Server::open(&arguments.file, &options)?;
+    // Whoever sees the socket may send a signal at once.
+    let cancel = signals::cancel_on_signals();
     let listener = listen()?;
     if let (Some(Address::Tcp(_, 0)), Some(bound)) = (&arguments.listen, listener.tcp_address()) {
         let scheme = if options.tls_certificates.is_some() { "nbds" } else { "nbd" };
         // Whoever waits for this line cannot wait for a buffer to fill.
         let _ = rustix::io::write(std::io::stdout(), format!("{scheme}://{bound}\n").as_bytes());
     }
-    server.run(&listener, signals::cancel_on_signals(), &|error| console.complain(&describe(error)))
+    server.run(&listener, cancel, &|error| console.complain(&describe(error)))
 }

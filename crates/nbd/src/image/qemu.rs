@@ -94,7 +94,7 @@ impl Helper {
             ErrorKind::NotFound => {
                 Fault::new(Errno::NOENT, "this format needs qemu-img and qemu-nbd")
             }
-            _ => error.into(),
+            _ => Fault { detail: Some("cannot start qemu".into()), ..error.into() },
         })?;
         Ok(Self { child, complaints })
     }

@@ -26,6 +26,14 @@ pub struct Listener {
     made: Option<(PathBuf, u64)>,
 }
 
+pub enum Arrival {
+    Nobody,
+    /// With words that identify it.
+    Client(Box<Stream>, String),
+    /// A client has to wait, for lack of this.
+    Delayed(Errno),
+}
+
 impl Listener {
     /// Listens at `address`. A socket's file that no server stands behind is replaced.
     pub fn bind(address: &Address) -> std::result::Result<Self, Error> {
@@ -79,24 +87,26 @@ impl Listener {
         net::getsockname(&self.socket).ok()?.try_into().ok()
     }
 
-    /// Waits briefly for a client, and returns it with words that identify it.
-    pub(crate) fn accept(&self) -> Result<Option<(Stream, String)>> {
-        ready(&self.socket, PollFlags::IN)?;
+    /// Waits briefly for a client.
+    pub(crate) fn accept(&self) -> Result<Arrival> {
+        if ready(&self.socket, PollFlags::IN)?.is_empty() {
+            return Ok(Arrival::Nobody);
+        }
         match net::acceptfrom_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
             Ok((socket, from)) => {
                 let name = match from.and_then(|from| SocketAddr::try_from(from).ok()) {
                     Some(address) => address.to_string(),
                     None => "a local client".into(),
                 };
-                Ok(Some((Stream::new(socket), name)))
+                Ok(Arrival::Client(Stream::new(socket).into(), name))
             }
-            Err(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => {
+            Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)) => {
                 std::thread::sleep(TICK);
-                Ok(None)
+                Ok(Arrival::Delayed(errno))
             }
             Err(errno @ (Errno::BADF | Errno::INVAL | Errno::NOTSOCK)) => Err(errno.into()),
             // No client, or trouble with one that has not begun.
-            Err(_) => Ok(None),
+            Err(_) => Ok(Arrival::Nobody),
         }
     }
 }

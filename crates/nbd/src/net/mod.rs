@@ -11,7 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub use listener::Listener;
+pub use listener::{Arrival, Listener};
 use offcopy_core::{Cancel, Cause};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;

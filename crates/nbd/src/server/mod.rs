@@ -18,7 +18,7 @@ use rustix::io::Errno;
 
 use crate::disk::{Access, Disk};
 use crate::fault::{self, During, Fault};
-use crate::net::{Limit, Listener, Stream, tls};
+use crate::net::{Arrival, Limit, Listener, Stream, tls};
 use crate::wire::handshake::{BlockSizes, Export, offers};
 
 /// Clients beyond this many are turned away.
@@ -69,13 +69,20 @@ impl Server {
     pub fn run(self, listener: &Listener, cancel: &Cancel, log: Log<'_>) -> Result<(), Error> {
         let (connections, ending) = (AtomicUsize::new(0), Cancel::new());
         let accepted = std::thread::scope(|scope| {
+            let mut has_told_of_delay = false;
             let outcome = loop {
                 let (stream, client) = match listener.accept() {
                     _ if cancel.is_cancelled() => break Ok(()),
-                    Ok(Some(accepted)) => accepted,
-                    Ok(None) => continue,
+                    Ok(Arrival::Client(stream, client)) => (*stream, client),
+                    Ok(Arrival::Delayed(errno)) if !has_told_of_delay => {
+                        has_told_of_delay = true;
+                        log(&Fault::new(errno, "clients wait").on(Operation::Serve, &self.path));
+                        continue;
+                    }
+                    Ok(_) => continue,
                     Err(fault) => break Err(fault),
                 };
+                has_told_of_delay = false;
                 let (server, connections, ending) = (&self, &connections, &ending);
                 let name = PathBuf::from(&client);
                 let attend = move || {
@@ -88,12 +95,13 @@ impl Server {
                         log(&fault.on(Operation::Serve, Path::new(&client)));
                     }
                 };
-                if connections.fetch_add(1, Relaxed) >= MOST_CONNECTIONS
-                    || sys::spawn(scope, attend).is_err()
-                {
+                let refusal = match connections.fetch_add(1, Relaxed) {
+                    MOST_CONNECTIONS.. => Some("there are too many connections"),
+                    _ => sys::spawn(scope, attend).err().map(|_| "no thread can be started"),
+                };
+                if let Some(why) = refusal {
                     connections.fetch_sub(1, Relaxed);
-                    let full = Fault::new(Errno::AGAIN, "there are too many connections");
-                    log(&full.on(Operation::Serve, &name));
+                    log(&Fault::new(Errno::AGAIN, why).on(Operation::Serve, &name));
                 }
             };
             ending.cancel();
