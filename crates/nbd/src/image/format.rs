@@ -26,7 +26,7 @@ impl Format {
 
     /// The format that an image with these first bytes claims. It is only a reason to ask.
     pub(super) fn suggested_by(head: &[u8]) -> Option<Self> {
-        const SIGNS: [(usize, &[u8], &str); 9] = [
+        const SIGNS: [(usize, &[u8], &str); 11] = [
             (0, b"QFI\xfb\0\0\0\x01", "qcow"),
             (0, b"QFI\xfb", "qcow2"),
             (0, b"KDMV", "vmdk"),
@@ -35,6 +35,8 @@ impl Format {
             (0, b"vhdxfile", "vhdx"),
             (0, b"conectix", "vpc"),
             (0, b"QED\0", "qed"),
+            (0, b"WithoutFreeSpace", "parallels"),
+            (0, b"WithouFreSpacExt", "parallels"),
             (64, b"\x7f\x10\xda\xbe", "vdi"),
         ];
         let shows = |at: usize, sign| head.get(at..).is_some_and(|rest| rest.starts_with(sign));
