@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use offcopy_core::{Event, Operation};
-use offcopy_nbd::unstable::{Format, ImageCopy, Location, Outcome, Plan, Zeroing};
+use offcopy_nbd::{Format, ImageCopy, Location, Outcome, Plan, Zeroing};
 use serde_json::json;
 
 use crate::console::units::size;
@@ -67,9 +67,9 @@ struct Arguments {
     /// Read both images afterwards, holes included, and compare them
     #[arg(long)]
     verify: bool,
-    /// Give up on a server that is silent for this long; 0 waits for ever
-    #[arg(long, value_name = "SECONDS", default_value_t = ImageCopy::TIMEOUT.as_secs() as u32)]
-    timeout: u32,
+    /// Give up on a server that is silent for this long, such as 90s or 5m; 0s waits for ever
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    timeout: Duration,
     /// For nbds: the folder with ca-cert.pem, and perhaps client-cert.pem and client-key.pem
     #[arg(long, value_name = "DIR")]
     tls_certificates: Option<PathBuf>,
@@ -78,11 +78,19 @@ struct Arguments {
 }
 
 fn location() -> impl TypedValueParser<Value = Location> {
-    OsStringValueParser::new().try_map(|operand| Location::parse(&operand))
+    OsStringValueParser::new().try_map(Location::parse)
 }
 
 fn format() -> impl TypedValueParser<Value = Format> {
     PossibleValuesParser::new(Format::NAMES).try_map(|name| Format::named(&name).ok_or("unknown"))
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)];
+    let seconds = units.into_iter().find_map(|(unit, seconds)| {
+        Some(u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * seconds)
+    });
+    seconds.map(Duration::from_secs).ok_or("expected a number with s, m, h or d, such as 90s")
 }
 
 pub fn define() -> clap::Command {
@@ -96,11 +104,8 @@ pub fn define() -> clap::Command {
 impl Arguments {
     /// What is wrong with this combination, if anything is.
     fn conflict(&self) -> Option<&'static str> {
-        let is_pipe = |location| matches!(location, &Location::Standard);
-        let is_tls =
-            |location: &Location| matches!(location, Location::Export(uri, _) if uri.is_secure());
         let converts = |format: Option<Format>| format.is_some_and(|format| format != Format::RAW);
-        let (from_pipe, to_pipe) = (is_pipe(&self.source), is_pipe(&self.destination));
+        let (from_pipe, to_pipe) = (self.source.is_standard(), self.destination.is_standard());
         if self.verify && (from_pipe || to_pipe) {
             Some("--verify cannot read a pipe again")
         } else if self.shared.json && to_pipe {
@@ -108,8 +113,8 @@ impl Arguments {
         } else if from_pipe && converts(self.from_format) || to_pipe && converts(self.to_format) {
             Some("only raw images go through a pipe")
         } else if self.tls_certificates.is_some()
-            && !is_tls(&self.source)
-            && !is_tls(&self.destination)
+            && !self.source.uses_tls()
+            && !self.destination.uses_tls()
         {
             Some("--tls-certificates needs an nbds or nbds+unix URI")
         } else {
@@ -118,24 +123,24 @@ impl Arguments {
     }
 
     fn settings(self) -> ImageCopy {
-        let mut copy = ImageCopy::new(self.source, self.destination);
-        copy.from_format = self.from_format;
-        copy.to_format = self.to_format;
-        copy.allow_backing = self.allow_backing;
-        copy.zeroing = match self.zero {
+        let zeroing = match self.zero {
             Zero::Auto => Zeroing::Auto,
             Zero::Holes => Zeroing::Holes,
             Zero::Prezero => Zeroing::Prezero,
             Zero::Write => Zeroing::Write,
         };
-        copy.allocated = self.allocated;
-        copy.ignore_extents = self.no_extents;
-        copy.verify = self.verify;
-        copy.jobs = self.shared.jobs;
-        copy.window = self.shared.window;
-        copy.timeout = (self.timeout > 0).then(|| Duration::from_secs(self.timeout.into()));
-        copy.tls_certificates = self.tls_certificates;
-        copy
+        ImageCopy::new(self.source, self.destination)
+            .source_format(self.from_format)
+            .destination_format(self.to_format)
+            .allow_backing(self.allow_backing)
+            .zeroing(zeroing)
+            .allocated(self.allocated)
+            .ignore_extents(self.no_extents)
+            .verify(self.verify)
+            .workers(self.shared.jobs)
+            .window(self.shared.window)
+            .timeout(Some(self.timeout).filter(|timeout| !timeout.is_zero()))
+            .tls_certificates(self.tls_certificates)
     }
 }
 
@@ -170,6 +175,7 @@ fn extra(outcome: &Outcome) -> Extra {
             Plan::Prezero => "zero ahead, then write the data",
             Plan::Holes => "zero hole by hole",
             Plan::Write => "write zeros like data",
+            _ => "see the manual",
         };
         extra.lines.push(format!("plan: {} ({meaning})", plan.name()));
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use offcopy_core::Error;
-use offcopy_nbd::unstable::{Address, Listener, Server, ServerOptions};
+use offcopy_nbd::{Address, Listener, Server, ServerOptions};
 
 use crate::console::{Console, describe};
 use crate::shared::Shared;
@@ -27,7 +27,7 @@ struct Arguments {
     #[arg(long, value_name = "PATH", conflicts_with = "listen")]
     socket: Option<PathBuf>,
     /// Listen on PORT of 127.0.0.1, on HOST or on HOST:PORT; port 0 picks one and prints the URI
-    #[arg(long, value_name = "ADDR", value_parser = tcp_address)]
+    #[arg(long, value_name = "ADDR")]
     listen: Option<Address>,
     /// Refuse every change
     #[arg(long, short)]
@@ -38,11 +38,6 @@ struct Arguments {
     /// Admit only clients with a certificate from the folder's ca-cert.pem
     #[arg(long, requires = "tls_certificates")]
     tls_verify_peer: bool,
-}
-
-fn tcp_address(text: &str) -> Result<Address, String> {
-    let is_port = text.bytes().all(|byte| byte.is_ascii_digit());
-    Address::tcp(&format!("{}{text}", if is_port { ":" } else { "" }), "127.0.0.1")
 }
 
 pub fn define() -> clap::Command {
@@ -76,18 +71,18 @@ fn serve(
     console: &Console,
     listen: impl FnOnce() -> Result<Listener, Error>,
 ) -> Result<(), Error> {
-    let mut options = ServerOptions::default();
-    options.read_only = arguments.read_only;
-    options.tls_certificates = arguments.tls_certificates.clone();
-    options.tls_verify_peer = arguments.tls_verify_peer;
+    let options = ServerOptions::new()
+        .read_only(arguments.read_only)
+        .tls_certificates(arguments.tls_certificates.clone())
+        .tls_verify_peer(arguments.tls_verify_peer);
     let server = Server::open(&arguments.file, &options)?;
     // Whoever sees the socket may send a signal at once.
     let cancel = signals::cancel_on_signals();
     let listener = listen()?;
     if let (Some(Address::Tcp(_, 0)), Some(bound)) = (&arguments.listen, listener.tcp_address()) {
-        let scheme = if options.tls_certificates.is_some() { "nbds" } else { "nbd" };
+        let scheme = if arguments.tls_certificates.is_some() { "nbds" } else { "nbd" };
         // Whoever waits for this line cannot wait for a buffer to fill.
         let _ = rustix::io::write(std::io::stdout(), format!("{scheme}://{bound}\n").as_bytes());
     }
-    server.run(&listener, cancel, &|error| console.complain(&describe(error)))
+    server.serve(&listener, cancel, &|error| console.complain(&describe(error)))
 }

@@ -1,8 +1,34 @@
 //! Disk images for offcopy: an NBD client and server, and a copy that picks the cheapest correct
 //! way to make its destination's zeros.
 //!
-//! `offcopy image` and `offcopy serve nbd` are the supported interface. This Rust API serves them
-//! and may change in any release.
+//! An [`ImageCopy`] goes from one [`Location`] to another. A [`Server`] exports a file or a block
+//! device on a [`Listener`].
+//!
+//! ```
+//! use offcopy_core::Cancel;
+//! use offcopy_nbd::{ImageCopy, Listener, Location, Server, ServerOptions};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let (guest, backup) = (folder.path().join("guest.raw"), folder.path().join("backup.raw"));
+//! # std::fs::write(&guest, [7; 4096])?;
+//! let server = Server::open(&guest, &ServerOptions::new().read_only(true))?;
+//! let listener = Listener::bind(&"127.0.0.1:0".parse()?)?;
+//! let export = Location::uri(&format!("nbd://{}", listener.tcp_address().unwrap()))?;
+//! let copy = ImageCopy::new(export, Location::path(&backup)).verify(true);
+//!
+//! let stop = Cancel::new();
+//! let outcome = std::thread::scope(|scope| {
+//!     let serving = scope.spawn(|| server.serve(&listener, &stop, &|error| eprintln!("{error}")));
+//!     let outcome = copy.run(&Cancel::new(), &|_event| {});
+//!     stop.cancel();
+//!     serving.join().unwrap().map(|()| outcome)
+//! })?;
+//! assert!(outcome.report.is_success());
+//! assert_eq!(std::fs::read(&backup)?, std::fs::read(&guest)?);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The process must ignore `SIGPIPE`, as Rust programs do by default.
 
 #![deny(missing_docs)]
 
@@ -23,16 +49,12 @@ mod exercise;
 #[path = "wire/properties.rs"]
 mod properties;
 
-/// For offcopy's own crates and tests. Anything here may change in any release.
-#[doc(hidden)]
-pub mod unstable {
-    pub use crate::image::{Format, ImageCopy, Location, Outcome, Plan, Zeroing, Zeros};
-    pub use crate::net::Listener;
-    pub use crate::server::{Server, ServerOptions};
-    pub use crate::uri::{Address, Uri};
-}
-
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use image::{Format, ImageCopy, Location, Outcome, Plan, Zeroing, Zeros};
+pub use net::Listener;
+pub use server::{Server, ServerOptions};
+pub use uri::{Address, ParseError};
 
 /// Locks a mutex. A panic elsewhere ends the work anyway, so poison carries no news.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,16 +1,31 @@
 //! NBD URIs, as `doc/uri.md` of the protocol defines them.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use crate::wire::LONGEST_STRING;
 
 /// The port that IANA has assigned to NBD.
-pub const PORT: u16 = 10809;
+const PORT: u16 = 10809;
+
+/// What is wrong with a URI or an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParseError(pub(crate) String);
+
+impl fmt::Display for ParseError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for ParseError {}
 
 /// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Address {
     /// A host's name or address, and a port.
     Tcp(String, u16),
@@ -18,9 +33,19 @@ pub enum Address {
     Unix(PathBuf),
 }
 
+impl FromStr for Address {
+    type Err = ParseError;
+
+    /// Reads `PORT`, `HOST` or `HOST:PORT`. The defaults are 127.0.0.1 and 10809.
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let colon = if text.bytes().all(|byte| byte.is_ascii_digit()) { ":" } else { "" };
+        Self::tcp(&format!("{colon}{text}"), "127.0.0.1").map_err(ParseError)
+    }
+}
+
 impl Address {
     /// Reads `HOST`, `HOST:PORT` or `:PORT`, with an IPv6 address in brackets.
-    pub fn tcp(text: &str, default_host: &str) -> Result<Self, String> {
+    fn tcp(text: &str, default_host: &str) -> Result<Self, String> {
         let (host, port) = match text.strip_prefix('[') {
             Some(rest) => rest.split_once(']').ok_or("an IPv6 address lacks its ']'")?,
             None if text.matches(':').count() > 1 => {
@@ -48,17 +73,12 @@ pub struct Tls {
 /// An export on a server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Uri {
-    pub(crate) address: Address,
-    pub(crate) export: String,
-    pub(crate) tls: Option<Tls>,
+    pub address: Address,
+    pub export: String,
+    pub tls: Option<Tls>,
 }
 
 impl Uri {
-    /// Whether it demands TLS.
-    pub fn is_secure(&self) -> bool {
-        self.tls.is_some()
-    }
-
     /// Reads a URI, or says what is wrong with it.
     pub fn parse(text: &str) -> Result<Self, String> {
         let (scheme, rest) = text.split_once("://").ok_or(

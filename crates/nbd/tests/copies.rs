@@ -1,12 +1,11 @@
 //! Seeded copies of random images between files and offcopy's own server.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use offcopy_core::Cancel;
-use offcopy_nbd::unstable::{
+use offcopy_nbd::{
     Address, ImageCopy, Listener, Location, Outcome, Server, ServerOptions, Zeroing,
 };
 use proptest::collection::vec;
@@ -54,16 +53,23 @@ fn reach<T>(path: &Path, served: bool, body: impl FnOnce(Location) -> T) -> T {
         }
     }
     if !served {
-        return body(Location::Path(path.into()));
+        return body(Location::path(path));
     }
-    let server = Server::open(path, &ServerOptions::default()).unwrap();
+    let server = Server::open(path, &ServerOptions::new()).unwrap();
     let listener = Listener::bind(&Address::Tcp("127.0.0.1".into(), 0)).unwrap();
     let (address, cancel) = (listener.tcp_address().unwrap(), Cancel::new());
     std::thread::scope(|scope| {
-        scope.spawn(|| server.run(&listener, &cancel, &|error| panic!("{error}")).unwrap());
+        scope.spawn(|| server.serve(&listener, &cancel, &|error| panic!("{error}")).unwrap());
         let _stop = Stop(cancel.clone());
-        body(Location::parse(OsStr::new(&format!("nbd://{address}"))).unwrap())
+        body(Location::uri(&format!("nbd://{address}")).unwrap())
     })
+}
+
+#[test]
+fn a_server_that_cannot_verify_its_clients_does_not_start() {
+    let image = tempfile::NamedTempFile::new().unwrap();
+    let refusal = Server::open(&image, &ServerOptions::new().tls_verify_peer(true)).err().unwrap();
+    assert!(refusal.to_string().contains("without certificates"), "{refusal}");
 }
 
 proptest! {
@@ -92,9 +98,8 @@ proptest! {
         }
         let Outcome { report, verified, .. } = reach(&from, from_server, |from| {
             reach(&to, to_server, |to| {
-                let mut copy = ImageCopy::new(from, to);
-                (copy.zeroing, copy.allocated, copy.verify) = (zeroing, allocated, verify);
-                (copy.ignore_extents, copy.timeout) = (ignore_extents, None);
+                let copy = ImageCopy::new(from, to).zeroing(zeroing).allocated(allocated);
+                let copy = copy.verify(verify).ignore_extents(ignore_extents).timeout(None);
                 copy.run(&Cancel::new(), &|_| {})
             })
         });

@@ -124,7 +124,7 @@ def test_long_zeroing_is_split_when_refused_and_trim_never_stands_in(scratch, ta
 def test_verify_finds_a_server_that_drops_zeroing(scratch, target, nbdkit):
     source = striped(scratch / "source", MIB, 8 * KIB, MIB)
     done = offcopy("image", "--verify", source, scripted(nbdkit, target, zero="true").uri)
-    assert (done.returncode, "differs from the source at offset 8192" in done.stderr) == (1, True)
+    assert (done.returncode, "differs from its source (at offset 8192)" in done.stderr) == (1, True)
 
 
 def test_a_map_that_lies_is_caught_by_verify_and_avoided_by_no_extents(image, scratch, nbdkit):
@@ -147,7 +147,7 @@ def start(*arguments):
 def test_a_server_that_dies_or_falls_silent_ends_the_copy(kind, blow, complaint, scratch, nbdkit):
     server = nbdkit("--filter=delay", "null", "1T", "delay-read=20ms", "delay-write=20ms")
     ends = [server.uri, "/dev/null"] if kind == "Read" else ["/dev/urandom", server.uri]
-    copy = start("--no-extents", "--timeout=3", *ends)
+    copy = start("--no-extents", "--timeout=3s", *ends)
     wait_until(lambda: len(server.requests(kind)) > 2, "requests")
     server.process.send_signal(blow)
     said = copy.communicate(timeout=120)[1]
@@ -165,7 +165,7 @@ def test_a_server_that_dies_or_falls_silent_ends_the_copy(kind, blow, complaint,
 )
 def test_what_is_no_server_is_named(greeting, complaint, image):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        copy = start("--timeout=2", image, f"nbd://127.0.0.1:{listener.getsockname()[1]}")
+        copy = start("--timeout=2s", image, f"nbd://127.0.0.1:{listener.getsockname()[1]}")
         with listener.accept()[0] as client:
             client.sendall(greeting)
             said = copy.communicate(timeout=120)[1]

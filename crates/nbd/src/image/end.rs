@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 use super::Format;
 use super::channel::{BoxedChannel, Local, Nbd, Outflow};
-use super::location::{Location, duplicate, is_stream};
+use super::location::{Place, duplicate, is_stream};
 use super::qemu::{Options, Qemu, Staged};
 use super::run::{Result, Run};
 use crate::client::{Connection, Remote};
@@ -22,8 +22,8 @@ use crate::disk::{Access, Disk};
 use crate::fault::{self, During, Fault};
 use crate::wire::handshake::offers;
 
-pub fn invalid(why: &str) -> Fault {
-    Fault::new(Errno::INVAL, why)
+pub fn invalid(why: &'static str) -> Fault {
+    Cause::Invalid(why).into()
 }
 
 /// A new file, which goes again unless the copy succeeds.
@@ -52,36 +52,31 @@ pub struct End {
 
 impl End {
     /// Opens an image that exists.
-    pub fn open(
-        run: &Run<'_>,
-        at: &Location,
-        format: Option<Format>,
-        access: Access,
-    ) -> Result<Self> {
+    pub fn open(run: &Run<'_>, at: &Place, format: Option<Format>, access: Access) -> Result<Self> {
         let (name, mut end) = (at.name(), Self::default());
         let standard = match access {
             Access::Read => duplicate(io::stdin().as_fd()),
             Access::Write => duplicate(io::stdout().as_fd()),
         };
         let options = match (at, format.filter(|format| *format != Format::RAW)) {
-            (Location::Export(uri, _), None) => {
+            (Place::Export(uri, _), None) => {
                 let (folder, timeout) =
                     (run.options.tls_certificates.as_deref(), run.options.timeout);
                 let connected = Remote::new(uri, folder, timeout, run.cancel)?.connect(timeout);
                 end.connection = Some(connected.during(Operation::Connect, name)?);
                 return Ok(end);
             }
-            (Location::Path(path), None) => {
+            (Place::Path(path), None) => {
                 return Self::local(path, access).during(Operation::Open, name);
             }
-            (Location::Standard, None) => {
+            (Place::Standard, None) => {
                 let opened =
                     standard.map_err(Fault::from).and_then(|file| Self::standard(file, access));
                 return opened.during(Operation::Open, name);
             }
-            (Location::Standard, Some(_)) => Err(invalid("only raw images go through a pipe")),
-            (Location::Export(uri, _), Some(format)) => Options::export(format, uri),
-            (Location::Path(path), Some(format)) => Disk::open(path, access).and_then(|disk| {
+            (Place::Standard, Some(_)) => Err(invalid("only raw images go through a pipe")),
+            (Place::Export(uri, _), Some(format)) => Options::export(format, uri),
+            (Place::Path(path), Some(format)) => Disk::open(path, access).and_then(|disk| {
                 end._reserved = disk.hand_over();
                 Options::file(format, path)
             }),
@@ -135,7 +130,8 @@ impl End {
             // A mistyped device would become a file that fills the memory.
             return Err(Errno::NOENT).during(Operation::Open, path);
         }
-        let Some(format) = run.options.to_format.filter(|format| *format != Format::RAW) else {
+        let Some(format) = run.options.destination_format.filter(|format| *format != Format::RAW)
+        else {
             let file =
                 OpenOptions::new().read(true).write(true).create_new(true).mode(mode).open(path);
             let file = file.during(Operation::Create, path)?;

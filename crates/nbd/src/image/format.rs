@@ -8,15 +8,16 @@ pub struct Format(&'static str);
 impl Format {
     /// The bytes as they are.
     pub const RAW: Self = Self("raw");
-    pub(super) const QCOW2: Self = Self("qcow2");
+    /// qemu's own format.
+    pub const QCOW2: Self = Self("qcow2");
 
     /// The name of every format.
-    pub const NAMES: [&str; 9] =
-        ["raw", "qcow2", "vmdk", "vhdx", "vpc", "vdi", "qed", "qcow", "parallels"];
+    pub const NAMES: &[&str] =
+        &["raw", "qcow2", "vmdk", "vhdx", "vpc", "vdi", "qed", "qcow", "parallels"];
 
     /// The format that has this name.
     pub fn named(name: &str) -> Option<Self> {
-        Self::NAMES.into_iter().find(|known| *known == name).map(Self)
+        Self::NAMES.iter().copied().find(|known| *known == name).map(Self)
     }
 
     /// Its name.

@@ -12,22 +12,35 @@ use offcopy_core::Operation;
 use super::run::Result;
 use crate::disk::is_behind;
 use crate::fault::During;
-use crate::uri::Uri;
+use crate::uri::{ParseError, Uri};
 
-/// Where an image is.
+/// Where an image is: a file, a device, an NBD export, or standard input or output.
 #[derive(Clone, Debug)]
-pub enum Location {
-    /// Standard input or output.
+pub struct Location(pub(super) Place);
+
+#[derive(Clone, Debug)]
+pub enum Place {
     Standard,
-    /// A file, a device or a named pipe.
     Path(PathBuf),
-    /// An NBD export, and the text that named it.
+    /// With the text that named it.
     Export(Uri, PathBuf),
 }
 
 impl Location {
-    /// Reads an operand. A file whose name looks like `-` or a URI needs `./` before it.
-    pub fn parse(operand: &OsStr) -> std::result::Result<Self, String> {
+    /// A file, a device or a named pipe, whatever its name looks like.
+    pub fn path(path: impl Into<PathBuf>) -> Self {
+        Self(Place::Path(path.into()))
+    }
+
+    /// The export that an NBD URI names, such as `nbd://HOST/EXPORT`.
+    pub fn uri(text: &str) -> std::result::Result<Self, ParseError> {
+        Ok(Self(Place::Export(Uri::parse(text).map_err(ParseError)?, text.into())))
+    }
+
+    /// Reads an operand: `-`, a URI, or else a path. A file whose name looks like one of the first
+    /// two needs `./` before it.
+    pub fn parse(operand: impl AsRef<OsStr>) -> std::result::Result<Self, ParseError> {
+        let operand = operand.as_ref();
         let text = operand.to_string_lossy();
         let in_scheme = |c: char| c.is_ascii_alphanumeric() || c == '+';
         let is_uri = text.split_once(':').is_some_and(|(scheme, rest)| {
@@ -35,13 +48,25 @@ impl Location {
             is_ours || rest.starts_with("//") && scheme.chars().all(in_scheme)
         });
         match operand.to_str() {
-            Some("-") => Ok(Self::Standard),
-            Some(text) if is_uri => Ok(Self::Export(Uri::parse(text)?, operand.into())),
-            None if is_uri => Err("a URI must escape the bytes that are not UTF-8".into()),
-            _ => Ok(Self::Path(operand.into())),
+            Some("-") => Ok(Self(Place::Standard)),
+            Some(text) if is_uri => Self::uri(text),
+            None if is_uri => Err(ParseError("a URI must escape bytes that are not UTF-8".into())),
+            _ => Ok(Self::path(operand)),
         }
     }
 
+    /// Whether it is standard input or output.
+    pub fn is_standard(&self) -> bool {
+        matches!(self.0, Place::Standard)
+    }
+
+    /// Whether it is an export that is reached over TLS.
+    pub fn uses_tls(&self) -> bool {
+        matches!(&self.0, Place::Export(uri, _) if uri.tls.is_some())
+    }
+}
+
+impl Place {
     /// What messages call it.
     pub fn name(&self) -> &Path {
         match self {
@@ -51,7 +76,7 @@ impl Location {
     }
 
     /// What is there, if it is local and exists.
-    pub(super) fn metadata(&self, standard: BorrowedFd<'_>) -> Result<Option<Metadata>> {
+    pub fn metadata(&self, standard: BorrowedFd<'_>) -> Result<Option<Metadata>> {
         let found = match self {
             Self::Standard => duplicate(standard).and_then(|file| file.metadata()),
             Self::Path(path) => fs::metadata(path),

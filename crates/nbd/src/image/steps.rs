@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::channel::{Inflow, Local, Nbd};
 use super::end::{End, folder_of, invalid, writer};
-use super::location::{Location, is_same, is_stream};
+use super::location::{Place, is_same, is_stream};
 use super::qemu::is_empty_file;
 use super::run::{Result, Run};
 use super::transfer::{Transfer, too_small};
@@ -30,7 +30,7 @@ pub fn copy(run: &Run<'_>) -> Result<()> {
     let original = options.source.metadata(io::stdin().as_fd())?;
     let former = options.destination.metadata(io::stdout().as_fd())?;
     let is_same_export = matches!((&options.source, &options.destination),
-        (Location::Export(a, _), Location::Export(b, _))
+        (Place::Export(a, _), Place::Export(b, _))
             if a.export == b.export && is_same_server(&a.address, &b.address));
     if is_same_export || original.as_ref().zip(former.as_ref()).is_some_and(|(a, b)| is_same(a, b))
     {
@@ -39,25 +39,27 @@ pub fn copy(run: &Run<'_>) -> Result<()> {
     if options.verify && [&original, &former].into_iter().flatten().any(is_stream) {
         return Err(unrepeatable(run));
     }
-    let converts = options.to_format.is_some_and(|format| format != Format::RAW);
+    let converts = options.destination_format.is_some_and(|format| format != Format::RAW);
     let is_for_guest = converts
-        || matches!(options.destination, Location::Export(..))
+        || matches!(options.destination, Place::Export(..))
         || former.as_ref().is_some_and(|former| former.file_type().is_block_device());
-    let is_new = matches!(options.destination, Location::Path(_))
+    let is_new = matches!(options.destination, Place::Path(_))
         && (former.is_none() || converts && is_empty_file(to));
     // A private image stays private.
     let models = [&original, &former].into_iter().flatten().filter(|model| !is_stream(model));
     let mode = models.fold(0o666, |mode, model| mode & (model.mode() | 0o600));
 
-    let mut source = End::open(run, &options.source, options.from_format, Access::Read)?;
+    let mut source = End::open(run, &options.source, options.source_format, Access::Read)?;
     let mut destination = End::default();
     transfer(run, &mut source, &mut destination, |head, size| {
-        if is_for_guest && options.from_format.is_none() {
+        if is_for_guest && options.source_format.is_none() {
             check_looks_raw(run, head)?;
         }
         match is_new {
             true => End::create(run, to, size, mode),
-            false => End::open(run, &options.destination, options.to_format, Access::Write),
+            false => {
+                End::open(run, &options.destination, options.destination_format, Access::Write)
+            }
         }
     })?;
     destination.close(run, to)?;
@@ -138,7 +140,7 @@ fn by_engine(run: &Run<'_>, source: &Disk, destination: &Disk) -> Result<()> {
         }
     };
     let job = Job::new()
-        .workers(options.jobs)
+        .workers(options.workers)
         .window(options.window)
         .cancel_on(run.cancel)
         .on_event(&listener);

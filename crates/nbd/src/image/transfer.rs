@@ -94,7 +94,7 @@ impl<'a> Transfer<'a> {
         if std::mem::replace(&mut self.has_widened, true) {
             return;
         }
-        let wanted = self.run.options.jobs.map_or(LANES, usize::from).min(MOST_LANES);
+        let wanted = self.run.options.workers.map_or(LANES, usize::from).min(MOST_LANES);
         let wanted = wanted.min(self.run.options.window.map_or(wanted, usize::from));
         let opened = Mutex::new(Vec::new());
         let (source, destination) = (self.sources.first(), &self.sinks[0].channel);

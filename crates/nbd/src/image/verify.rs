@@ -3,15 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use offcopy_core::Operation;
-use rustix::io::Errno;
+use offcopy_core::{Cause, Error, Operation};
 
 use super::channel::{Channel, REQUEST};
 use super::lane::{Stretch, Work, in_parallel};
 use super::run::{Result, Run};
 use super::transfer::Transfer;
 use crate::disk::pieces;
-use crate::fault::Fault;
 use crate::lock;
 
 pub fn compare(run: &Run<'_>, transfer: &mut Transfer<'_>, size: u64) -> Result<()> {
@@ -47,8 +45,8 @@ fn lane(
         let (wanted, found) = (source.finish_read(of_source)?, copy.finish_read(of_copy)?);
         if !found.starts_with(wanted) {
             let equal = wanted.iter().zip(found).take_while(|(a, b)| a == b).count() as u64;
-            let detail = format!("it differs from the source at offset {}", offset + equal);
-            return Err(Fault::new(Errno::IO, detail).on(Operation::Verify, copy.name()));
+            let mismatch = Error::new(Operation::Verify, copy.name(), Cause::Mismatch);
+            return Err(mismatch.with_detail(format!("at offset {}", offset + equal)));
         }
         run.count(|tally| *tally.compared.get_or_insert(0) += wanted.len() as u64);
     }

@@ -29,14 +29,36 @@ const SIZES: BlockSizes = BlockSizes { minimum: 1, ..BlockSizes::PORTABLE };
 
 /// How to serve. By default: writable, and without TLS.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
+#[must_use]
 pub struct ServerOptions {
+    read_only: bool,
+    tls_certificates: Option<PathBuf>,
+    tls_verify_peer: bool,
+}
+
+impl ServerOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// Refuses every change.
-    pub read_only: bool,
-    /// Requires TLS, with the certificates in this folder.
-    pub tls_certificates: Option<PathBuf>,
-    /// Requires clients to show a certificate from the folder's authority.
-    pub tls_verify_peer: bool,
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.read_only = read_only;
+        self
+    }
+
+    /// Requires TLS, with `server-cert.pem` and `server-key.pem` from this folder.
+    pub fn tls_certificates(mut self, folder: Option<PathBuf>) -> Self {
+        self.tls_certificates = folder;
+        self
+    }
+
+    /// Admits only clients with a certificate from the folder's `ca-cert.pem`.
+    pub fn tls_verify_peer(mut self, verify: bool) -> Self {
+        self.tls_verify_peer = verify;
+        self
+    }
 }
 
 /// An open image, ready for clients.
@@ -47,13 +69,16 @@ pub struct Server {
     tls: Option<Arc<rustls::ServerConfig>>,
 }
 
-/// Hears of what ends a connection or fails a request, while the server goes on.
 type Log<'a> = &'a (dyn Fn(&Error) + Sync);
 
 impl Server {
     /// Opens and locks the image at `path`.
-    pub fn open(path: &Path, options: &ServerOptions) -> Result<Self, Error> {
-        let folder = options.tls_certificates.as_deref();
+    pub fn open(path: impl AsRef<Path>, options: &ServerOptions) -> Result<Self, Error> {
+        let (path, folder) = (path.as_ref(), options.tls_certificates.as_deref());
+        if options.tls_verify_peer && folder.is_none() {
+            let cause = Cause::Invalid("clients cannot be verified without certificates");
+            return Err(Error::new(Operation::Serve, path, cause));
+        }
         let tls = folder.map(|folder| tls::server(folder, options.tls_verify_peer)).transpose()?;
         let (access, flags) = match options.read_only {
             true => (Access::Read, offers::READ_ONLY),
@@ -66,7 +91,14 @@ impl Server {
     }
 
     /// Serves until `cancel` is set, then flushes and closes the image.
-    pub fn run(self, listener: &Listener, cancel: &Cancel, log: Log<'_>) -> Result<(), Error> {
+    ///
+    /// `log` hears of what ends a connection or fails a request, while the server goes on.
+    pub fn serve(
+        self,
+        listener: &Listener,
+        cancel: &Cancel,
+        log: &(dyn Fn(&Error) + Sync),
+    ) -> Result<(), Error> {
         let (connections, ending) = (AtomicUsize::new(0), Cancel::new());
         let accepted = std::thread::scope(|scope| {
             let mut has_told_of_delay = false;

@@ -6,8 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use offcopy_core::Operation;
-use offcopy_core::unstable::sys::resize;
-use rustix::fs::{Advice, fadvise};
+use offcopy_core::unstable::sys::{drop_cache, resize};
 
 use super::{Abilities, BoxedChannel, Channel, Pace, REQUEST, Ticket};
 use crate::disk::{Buffer, Disk, Extent};
@@ -104,7 +103,7 @@ impl<'a> Channel<'a> for Local<'a> {
         self.disk.flush().during(Operation::Flush, self.name)?;
         if self.run.options.verify {
             // The comparison should see what the storage has, if the cache can be made to yield.
-            let _ = fadvise(self.disk, 0, None, Advice::DontNeed);
+            let _ = drop_cache(self.disk.as_fd());
         }
         Ok(())
     }
