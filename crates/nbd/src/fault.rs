@@ -77,7 +77,8 @@ impl From<io::Error> for Fault {
 
 impl From<Malformed> for Fault {
     fn from(malformed: Malformed) -> Self {
-        Self::new(Errno::PROTO, malformed.0)
+        let errno = if malformed == Malformed::NO_MEMORY { Errno::NOMEM } else { Errno::PROTO };
+        Self::new(errno, malformed.0)
     }
 }
 

@@ -1,19 +1,22 @@
 """Both commands under a container's limits on descriptors, threads and memory."""
 
+import contextlib
 import os
 import shutil
 import socket
+import struct
 import subprocess
 
 import pytest
 
 from labkit.commands import report
-from labkit.nbd import MIB, dirty, is_listening, starts_with, wait_until
+from labkit.nbd import GIB, MIB, dirty, is_listening, starts_with, wait_until
 from labkit.storage import mounted, run
 
 # Root is exempt from the limit on threads, which counts all those of a user.
 USER = 54327
-LIMITS = ["--nofile=12", "--nproc=2", "--nproc=3", f"--as={96 * MIB}"]
+# Unlike --as, --data leaves out the address space that malloc reserves for each thread.
+LIMITS = ["--nofile=12", "--nproc=2", "--nproc=3", f"--data={96 * MIB}"]
 
 
 @pytest.fixture
@@ -43,7 +46,7 @@ def test_a_tight_limit_changes_only_the_speed_of_a_copy(
 ):
     uri = nbdkit("file", target, log=False).uri
     for ends in (image, uri), (uri, scratch / "back"), (image, scratch / "copy"):
-        assert outcome(limited(limit, "image", "--verify", "-j16", *ends)) == (0, "")
+        assert outcome(limited(limit, "image", "--verify", *ends)) == (0, "")
     assert all(starts_with(copy, image) for copy in (target, scratch / "back", scratch / "copy"))
 
 
@@ -60,6 +63,21 @@ def test_too_few_descriptors_are_named_and_leave_nothing(kind, image, scratch, n
         assert not copy.exists() and list(scratch.glob(".offcopy*")) == []
     assert most > 4
     run("qemu-img", "compare", "-f", "raw", "-F", kind, image, copy)
+
+
+def test_replies_that_outgrow_the_memory_fail_the_copy(limited):
+    """The server answers every read but the one that the copy needs next."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        uri = f"nbd://127.0.0.1:{listener.getsockname()[1]}"
+        copy = limited(f"--data={32 * MIB}", "image", "--window=0", uri, os.devnull)
+        with listener.accept()[0] as client, contextlib.suppress(ConnectionError):
+            client.sendall(b"NBDMAGIC" + struct.pack(">QQI124x", 0x420281861253, GIB, 1))
+            while request := client.recv(28, socket.MSG_WAITALL):
+                cookie, offset, length = struct.unpack(">8xQQI", request)
+                if offset or length == 512:
+                    client.sendall(struct.pack(">IIQ", 0x67446698, 0, cookie) + bytes(length))
+    status, said = outcome(copy)
+    assert (status, "Cannot allocate memory" in said) == (1, True), said
 
 
 def test_a_format_needs_a_process_and_says_so(image, scratch, limited):
@@ -91,7 +109,7 @@ def test_a_tight_limit_changes_only_the_speed_of_the_server(limit, image, scratc
     # Slow storage makes the server want all its threads.
     view, path = mount("lagfs", scratch / "backing"), scratch / "socket"
     server = serving(limited, limit, view / "file", path)
-    assert report("image", "--verify", "-j16", image, f"nbd+unix://?socket={path}")["verified"]
+    assert report("image", "--verify", image, f"nbd+unix://?socket={path}")["verified"]
     server.terminate()
     status, said = outcome(server)
     assert status == 0 and all("cannot serve" in line for line in said.splitlines()), said

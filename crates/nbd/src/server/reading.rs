@@ -68,7 +68,7 @@ impl Session<'_> {
                 self.empty_pipe(pipe, len)?;
                 continue;
             }
-            let data = buffers.data.first(len);
+            let data = buffers.data.first(len)?;
             match self.timed(len, || disk.read(data, piece.start)) {
                 Ok(()) => {
                     sending = Some(sending.map_or_else(|| self.begin_reply(), Ok)?);

@@ -125,7 +125,7 @@ impl Session<'_> {
                 Ok(()) if request.command == command::READ => self.read(&request, &mut buffers)?,
                 Ok(()) if request.command == command::BLOCK_STATUS => self.status(&request)?,
                 Ok(()) => {
-                    self.reply(&request, self.change(&request, buffers.data.first(last_piece)))?
+                    self.reply(&request, self.change(&request, buffers.data.first(last_piece)?))?
                 }
             }
         }
@@ -201,7 +201,7 @@ impl Session<'_> {
         let mut len = 0;
         for piece in pieces(0..total, PIECE) {
             len = (piece.end - piece.start) as usize;
-            let data = buffers.data.first(len);
+            let data = buffers.data.first(len)?;
             self.stream.read_exact(data, self.limit)?;
             if piece.end < total && outcome.is_ok() {
                 *outcome = self.write(data, request.offset + piece.start);

@@ -14,6 +14,11 @@ pub const LONGEST_STRING: usize = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Malformed(pub &'static str);
 
+impl Malformed {
+    /// Nobody's fault, but it loses the stream in the same way.
+    pub const NO_MEMORY: Self = Self("too many replies are waiting for their turn");
+}
+
 pub type Result<T> = std::result::Result<T, Malformed>;
 
 fn ensure(holds: bool, otherwise: &'static str) -> Result<()> {

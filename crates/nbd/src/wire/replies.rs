@@ -204,6 +204,8 @@ impl Replies {
         ensure(before.is_none_or(|(_, end)| *end <= start), "the chunks of a reply overlap")?;
         if described.is_empty() {
             so_far.data = self.spare.pop().unwrap_or_default();
+            let more = (request.len as usize).saturating_sub(so_far.data.len());
+            so_far.data.try_reserve_exact(more).map_err(|_| Malformed::NO_MEMORY)?;
             so_far.data.resize(request.len as usize, 0);
         }
         described.insert(start, start + len);

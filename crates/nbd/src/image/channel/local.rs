@@ -67,6 +67,7 @@ impl<'a> Channel<'a> for Local<'a> {
 
     fn finish_read(&mut self, Ticket { range, .. }: Ticket) -> Result<&[u8]> {
         let data = self.buffer.first((range.end - range.start) as usize);
+        let data = data.during(Operation::Read, self.name)?;
         self.disk.read(data, range.start).during(Operation::Read, self.name)?;
         Ok(data)
     }
