@@ -1,16 +1,12 @@
 //! Keeping off an image that is in use, and keeping others off ours.
 //!
 //! qemu takes a shared lock on byte 100 + N for each right N that it uses, and on byte 200 + N
-//! for each that it denies to others. Some other hypervisors lock the whole file exclusively.
+//! for each that it denies to others. Some other hypervisors lock the whole file, with `fcntl`
+//! or with `flock`, and neither kind of lock sees the other.
 
-use std::ffi::OsStr;
-use std::fs::{self, Metadata, OpenOptions};
-use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
 
+use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
 use super::Access;
@@ -23,6 +19,23 @@ const READ: u8 = 0;
 const WRITE: u8 = 1;
 const RESIZE: u8 = 3;
 
+fn locked() -> Fault {
+    Fault::new(Errno::BUSY, "it is locked by a running guest or another program")
+}
+
+/// Only looks, and must come before [`claim`]: NFS makes this lock one of the other kind.
+pub fn check_flock(fd: BorrowedFd<'_>, access: Access) -> Result<()> {
+    let kind = match access {
+        Access::Read => FlockOperation::NonBlockingLockShared,
+        Access::Write => FlockOperation::NonBlockingLockExclusive,
+    };
+    match flock(fd, kind) {
+        Ok(()) => Ok(flock(fd, FlockOperation::Unlock)?),
+        Err(Errno::AGAIN) => Err(locked()),
+        Err(_) => Ok(()),
+    }
+}
+
 /// Takes the locks first and then looks, so that of two rivals at least one sees the other.
 pub fn claim(fd: BorrowedFd<'_>, access: Access) -> Result<()> {
     let writes = (access == Access::Write).then_some(USES + WRITE);
@@ -34,29 +47,10 @@ pub fn claim(fd: BorrowedFd<'_>, access: Access) -> Result<()> {
             || sys::is_locked_exclusively(fd)?),
     });
     match in_use {
-        Ok(true) | Err(Errno::AGAIN | Errno::ACCESS) => {
-            Err(Fault::new(Errno::BUSY, "it is locked by a running guest or another program"))
-        }
+        Ok(true) | Err(Errno::AGAIN | Errno::ACCESS) => Err(locked()),
         // Where the filesystem has no locks, no guest holds one.
         Ok(false) | Err(_) => Ok(()),
     }
-}
-
-/// Refuses a file that is behind a mounted loop device, as far as this user can tell.
-pub fn check_not_mounted(file: &Metadata) -> Result<()> {
-    for block in fs::read_dir("/sys/block").into_iter().flatten().flatten() {
-        let Ok(backing) = fs::read(block.path().join("loop/backing_file")) else { continue };
-        let backing = fs::metadata(OsStr::from_bytes(backing.trim_ascii_end()));
-        if backing.is_ok_and(|backing| (backing.dev(), backing.ino()) == (file.dev(), file.ino())) {
-            let device = Path::new("/dev").join(block.file_name());
-            let claimed = OpenOptions::new().read(true).custom_flags(libc::O_EXCL).open(&device);
-            if claimed.is_err_and(|error| error.kind() == ErrorKind::ResourceBusy) {
-                let detail = format!("it is mounted or in use through {}", device.display());
-                return Err(Fault::new(Errno::BUSY, detail));
-            }
-        }
-    }
-    Ok(())
 }
 
 pub fn release(fd: BorrowedFd<'_>) {

@@ -4,13 +4,14 @@ mod listener;
 mod stream;
 pub mod tls;
 
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub use listener::Listener;
+pub use listener::{Arrival, Listener};
 use offcopy_core::{Cancel, Cause};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -80,6 +81,23 @@ fn unix_address(path: &Path) -> Result<SocketAddrUnix> {
     address.map_err(|errno| Fault::new(errno, "a socket's path can have up to 108 bytes"))
 }
 
+/// Whether two addresses can be seen to lead to one socket.
+pub fn is_same_server(a: &Address, b: &Address) -> bool {
+    match (a, b) {
+        _ if a == b => true,
+        (Address::Unix(a), Address::Unix(b)) => {
+            let identity = |path| std::fs::metadata(path).map(|it| (it.dev(), it.ino())).ok();
+            identity(a).is_some_and(|a| Some(a) == identity(b))
+        }
+        (Address::Tcp(a, port), Address::Tcp(b, other_port)) if port == other_port => {
+            let peers = |host: &str| (host, *port).to_socket_addrs().into_iter().flatten();
+            let of_a: Vec<_> = peers(a).collect();
+            peers(b).any(|peer| of_a.contains(&peer))
+        }
+        _ => false,
+    }
+}
+
 pub fn connect(address: &Address, limit: Limit<'_>) -> Result<Stream> {
     let (host, port) = match address {
         Address::Unix(path) => return connect_to(AddressFamily::UNIX, &unix_address(path)?, limit),
@@ -92,11 +110,14 @@ pub fn connect(address: &Address, limit: Limit<'_>) -> Result<Stream> {
     let share = limit.deadline.map(|(_, patience)| patience / found.len().max(1) as u32);
     let mut outcome = Err(unknown("the host has no address".into()));
     for address in found {
-        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        outcome =
-            outcome.or_else(|_| connect_to(family, &address, Limit::new(limit.cancel, share)));
+        outcome = outcome.or_else(|_| connect_to_peer(address, Limit::new(limit.cancel, share)));
     }
     outcome
+}
+
+pub fn connect_to_peer(peer: SocketAddr, limit: Limit<'_>) -> Result<Stream> {
+    let family = if peer.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    connect_to(family, &peer, limit)
 }
 
 fn connect_to(family: AddressFamily, to: &impl SocketAddrArg, limit: Limit<'_>) -> Result<Stream> {

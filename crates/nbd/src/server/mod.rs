@@ -18,7 +18,7 @@ use rustix::io::Errno;
 
 use crate::disk::{Access, Disk};
 use crate::fault::{self, During, Fault};
-use crate::net::{Limit, Listener, Stream, tls};
+use crate::net::{Arrival, Limit, Listener, Stream, tls};
 use crate::wire::handshake::{BlockSizes, Export, offers};
 
 /// Clients beyond this many are turned away.
@@ -29,14 +29,36 @@ const SIZES: BlockSizes = BlockSizes { minimum: 1, ..BlockSizes::PORTABLE };
 
 /// How to serve. By default: writable, and without TLS.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
+#[must_use]
 pub struct ServerOptions {
+    read_only: bool,
+    tls_certificates: Option<PathBuf>,
+    tls_verify_peer: bool,
+}
+
+impl ServerOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// Refuses every change.
-    pub read_only: bool,
-    /// Requires TLS, with the certificates in this folder.
-    pub tls_certificates: Option<PathBuf>,
-    /// Requires clients to show a certificate from the folder's authority.
-    pub tls_verify_peer: bool,
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.read_only = read_only;
+        self
+    }
+
+    /// Requires TLS, with `server-cert.pem` and `server-key.pem` from this folder.
+    pub fn tls_certificates(mut self, folder: Option<PathBuf>) -> Self {
+        self.tls_certificates = folder;
+        self
+    }
+
+    /// Admits only clients with a certificate from the folder's `ca-cert.pem`.
+    pub fn tls_verify_peer(mut self, verify: bool) -> Self {
+        self.tls_verify_peer = verify;
+        self
+    }
 }
 
 /// An open image, ready for clients.
@@ -47,13 +69,16 @@ pub struct Server {
     tls: Option<Arc<rustls::ServerConfig>>,
 }
 
-/// Hears of what ends a connection or fails a request, while the server goes on.
 type Log<'a> = &'a (dyn Fn(&Error) + Sync);
 
 impl Server {
     /// Opens and locks the image at `path`.
-    pub fn open(path: &Path, options: &ServerOptions) -> Result<Self, Error> {
-        let folder = options.tls_certificates.as_deref();
+    pub fn open(path: impl AsRef<Path>, options: &ServerOptions) -> Result<Self, Error> {
+        let (path, folder) = (path.as_ref(), options.tls_certificates.as_deref());
+        if options.tls_verify_peer && folder.is_none() {
+            let cause = Cause::Invalid("clients cannot be verified without certificates");
+            return Err(Error::new(Operation::Serve, path, cause));
+        }
         let tls = folder.map(|folder| tls::server(folder, options.tls_verify_peer)).transpose()?;
         let (access, flags) = match options.read_only {
             true => (Access::Read, offers::READ_ONLY),
@@ -66,16 +91,30 @@ impl Server {
     }
 
     /// Serves until `cancel` is set, then flushes and closes the image.
-    pub fn run(self, listener: &Listener, cancel: &Cancel, log: Log<'_>) -> Result<(), Error> {
+    ///
+    /// `log` hears of what ends a connection or fails a request, while the server goes on.
+    pub fn serve(
+        self,
+        listener: &Listener,
+        cancel: &Cancel,
+        log: &(dyn Fn(&Error) + Sync),
+    ) -> Result<(), Error> {
         let (connections, ending) = (AtomicUsize::new(0), Cancel::new());
         let accepted = std::thread::scope(|scope| {
+            let mut has_told_of_delay = false;
             let outcome = loop {
                 let (stream, client) = match listener.accept() {
                     _ if cancel.is_cancelled() => break Ok(()),
-                    Ok(Some(accepted)) => accepted,
-                    Ok(None) => continue,
+                    Ok(Arrival::Client(stream, client)) => (*stream, client),
+                    Ok(Arrival::Delayed(errno)) if !has_told_of_delay => {
+                        has_told_of_delay = true;
+                        log(&Fault::new(errno, "clients wait").on(Operation::Serve, &self.path));
+                        continue;
+                    }
+                    Ok(_) => continue,
                     Err(fault) => break Err(fault),
                 };
+                has_told_of_delay = false;
                 let (server, connections, ending) = (&self, &connections, &ending);
                 let name = PathBuf::from(&client);
                 let attend = move || {
@@ -88,12 +127,13 @@ impl Server {
                         log(&fault.on(Operation::Serve, Path::new(&client)));
                     }
                 };
-                if connections.fetch_add(1, Relaxed) >= MOST_CONNECTIONS
-                    || sys::spawn(scope, attend).is_err()
-                {
+                let refusal = match connections.fetch_add(1, Relaxed) {
+                    MOST_CONNECTIONS.. => Some("there are too many connections"),
+                    _ => sys::spawn(scope, attend).err().map(|_| "no thread can be started"),
+                };
+                if let Some(why) = refusal {
                     connections.fetch_sub(1, Relaxed);
-                    let full = Fault::new(Errno::AGAIN, "there are too many connections");
-                    log(&full.on(Operation::Serve, &name));
+                    log(&Fault::new(Errno::AGAIN, why).on(Operation::Serve, &name));
                 }
             };
             ending.cancel();
