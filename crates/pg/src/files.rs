@@ -46,9 +46,14 @@ pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
     create(path)?.write_all(text.as_bytes()).at("write", path)
 }
 
+/// Where [`replace`] writes a file's new contents first.
+pub(crate) fn staged(path: &Path) -> PathBuf {
+    path.with_extension("new")
+}
+
 /// Gives a file new contents at once, durably.
 pub(crate) fn replace(path: &Path, text: &str) -> Result<()> {
-    let staged = path.with_extension("new");
+    let staged = staged(path);
     let mut file = create(&staged)?;
     file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).at("write", &staged)?;
     fs::rename(&staged, path).at("replace", path)?;

@@ -1,4 +1,7 @@
 //! Finding out whether blocks can be shared, before anything is copied.
+//!
+//! This is one call. The engine's probe also writes and flushes samples to try holes and offload,
+//! which every branch and clone would wait for.
 
 use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
@@ -11,6 +14,8 @@ use crate::error::{At, Result};
 use crate::files;
 
 pub(crate) const APART: &str = "they are on different filesystems";
+/// How the name of a trial's file begins, if it needs one. PostgreSQL's tools pass over such names.
+pub(crate) const TRIAL: &str = "pgsql_tmp.offcopy.";
 
 /// Why files below `source` cannot share their blocks with files in `destination`, if they cannot.
 pub(crate) fn obstacle(source: &Path, destination: &Path) -> Result<Option<String>> {
@@ -62,8 +67,8 @@ fn unnamed_file(directory: &Path) -> Result<File> {
     if let Ok(file) = options.clone().custom_flags(libc::O_TMPFILE).open(directory) {
         return Ok(file);
     }
-    // NFS has no `O_TMPFILE`. PostgreSQL's tools pass over names with this prefix.
-    let path = directory.join(format!("pgsql_tmp.offcopy.{}", std::process::id()));
+    // NFS has no `O_TMPFILE`.
+    let path = directory.join(format!("{TRIAL}{}", std::process::id()));
     let file = options.create_new(true).open(&path).at("create a file in", directory)?;
     fs::remove_file(&path).at("remove", &path).map(|()| file)
 }

@@ -159,6 +159,7 @@ impl Command<'_> {
         let path = branch.path().to_owned();
         let owner = Owner::of(&path)?;
         let removed = branch.remove(&self.task);
+        let removed = removed.map(|outcome| outcome.notes.iter().for_each(|note| self.say(note)));
         let Some(owner) = owner else { return removed };
         let removed = removed.and_then(|()| owner.remove_empty(&path));
         owner.leave().map_err(|error| Error::io("become root again after", &path, &error))?;

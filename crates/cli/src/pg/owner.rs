@@ -134,8 +134,10 @@ impl Owner {
             return Ok(());
         }
         match self.as_root(|| fs::remove_dir(folder)) {
-            // A mount point stays.
-            Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(()),
+            // A mount point stays, and so does a folder that others have put files in.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::ENOTEMPTY)) => {
+                Ok(())
+            }
             result => result.map_err(|error| Error::io("remove", folder, &error)),
         }
     }

@@ -19,11 +19,14 @@ use rustix::io::Errno;
 
 use super::{Branch, record, server};
 use crate::error::{At, Result, bail};
-use crate::files;
 use crate::task::Task;
+use crate::{files, sharing};
 
 /// A socket's path has at most 107 bytes, and `/.s.PGSQL.65535` takes 15.
 const LONGEST_SOCKET_DIRECTORY: usize = 92;
+/// Where the old data directory and a tablespace's new link wait in the midst of a rename.
+const ASIDE: &str = "data.offcopy-old";
+const NEW_LINK: &str = "link.offcopy-new";
 
 /// Keeps other commands away from a branch for as long as the file is open.
 pub(super) fn lock(folder: &Path) -> Result<File> {
@@ -101,7 +104,7 @@ impl Branch {
     /// Points the links at the branch's own tablespaces again after its folder has been renamed.
     pub(super) fn relink(&self) -> Result<()> {
         for (link, target) in self.links()? {
-            let (name, staged) = (files::name(&target), self.path.join("link.new"));
+            let (name, staged) = (files::name(&target), self.path.join(NEW_LINK));
             let own = self.tablespaces().join(name);
             if name.starts_with(&self.prefix()) && own != target && own.is_dir() {
                 files::remove(&staged, &Task::new())?;
@@ -121,7 +124,7 @@ impl Branch {
             _ if !data.exists() => fs::rename(&staging, &data).at("rename", &staging)?,
             // NFS, and ZFS before 2.2.
             Err(Errno::INVAL | Errno::NOSYS) => {
-                let aside = self.path.join("aside");
+                let aside = self.path.join(ASIDE);
                 files::remove(&aside, &Task::new())?;
                 for (from, to) in [(&data, &aside), (&staging, &data), (&aside, &staging)] {
                     fs::rename(from, to).at("rename", from)?;
@@ -149,7 +152,8 @@ impl Branch {
         Ok(())
     }
 
-    /// Leaves the folder empty. If this is cut short, what is left is still a branch to drop.
+    /// Removes all that offcopy has put in the folder, and nothing else. If this is cut short,
+    /// what is left is still a branch to drop.
     pub(super) fn clear(&self, task: &Task<'_>) -> Result<()> {
         server::halt(&self.data_directory(), task)?;
         self.sweep(task)?;
@@ -158,12 +162,23 @@ impl Branch {
             self.sweep(task)?;
         }
         self.remove_spare_socket_directory(task)?;
-        let record = self.path.join(record::NAME);
-        for path in files::list(&self.path)?.iter().filter(|path| **path != record) {
-            files::remove(path, task)?;
+        for path in files::list(&self.path)? {
+            if path == self.tablespaces() && files::list(&path)?.is_empty()
+                || path == self.log()
+                || is_scratch(files::name(&path))
+            {
+                files::remove(&path, task)?;
+            }
         }
-        files::remove(&record, task)
+        files::remove(&self.path.join(record::NAME), task)
     }
+}
+
+/// Whether a name in a branch's folder is one that a killed server or command may have left.
+fn is_scratch(name: &str) -> bool {
+    [ASIDE, NEW_LINK].contains(&name)
+        || Path::new(name) == files::staged(Path::new(record::NAME))
+        || [".s.PGSQL.", sharing::TRIAL].iter().any(|prefix| name.starts_with(prefix))
 }
 
 fn list_if_there(directory: &Path) -> Result<Vec<PathBuf>> {

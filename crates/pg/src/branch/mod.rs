@@ -217,15 +217,25 @@ impl Branch {
         self.record.write(&self.path)
     }
 
-    /// Ends the server, and removes the branch's folder and its tablespaces. A folder that is a
-    /// mount point, or lies where the user may not write, stays, empty.
-    pub fn remove(mut self, task: &Task<'_>) -> Result<()> {
+    /// Ends the server, and removes the branch's folder and its tablespaces.
+    ///
+    /// What others have put in the folder stays, and a note says so. A folder that is a mount
+    /// point, or lies where the user may not write, stays too, empty.
+    pub fn remove(mut self, task: &Task<'_>) -> Result<Outcome> {
         let _lock = self.lock()?;
         self.clear(task)?;
+        let mut outcome = Outcome::default();
+        if let Some(other) = files::list(&self.path)?.first() {
+            outcome.note(format!(
+                "the branch is gone, but its folder stays for files that offcopy did not make, \
+                 such as {other:?}"
+            ));
+            return Ok(outcome);
+        }
         let stays = |errno| matches!(errno, libc::EBUSY | libc::EACCES | libc::EPERM);
         match fs::remove_dir(&self.path) {
-            Err(error) if error.raw_os_error().is_some_and(stays) => Ok(()),
-            result => result.at("remove", &self.path),
+            Err(error) if error.raw_os_error().is_some_and(stays) => Ok(outcome),
+            result => result.at("remove", &self.path).map(|()| outcome),
         }
     }
 
