@@ -94,6 +94,14 @@ def test_trap_3_a_database_that_is_copied_during_the_copy(site, source):
     assert source.sql(f"SELECT '{replayed_from}'::pg_lsn >= '{created}'") == "t"
 
 
+def test_trap_3_a_database_copy_that_a_stopped_standby_would_replay_is_pointed_out(site, source):
+    standby = site.standby(source)
+    source.sql("CREATE DATABASE second" + (" STRATEGY FILE_COPY" if site.build.major >= 15 else ""))
+    site.catch_up(standby, source)
+    standby.stop(crash=True)
+    assert "later changes" in site.pg("branch", standby.data, site.root / "branch").err
+
+
 @pytest.mark.parametrize("running", [True, False])
 def test_trap_4_tablespaces_are_the_branchs_own(site, source, running, everywhere):
     make_tablespace(source, site.folder("far"))
@@ -185,7 +193,8 @@ def test_trap_7_archive_logs_slots_and_commands_are_not_inherited(site):
     names = [path.name for path in outside.iterdir()]
     assert [name for name in names if not name.startswith(("00000001", "postgresql-"))] == []
     for setting in ["archive_mode=on", "Primary_Conninfo=x", "data_directory=/", "include=x"]:
-        assert "cannot be set" in site.refused("branch", source.data, outside / "b", "-c", setting)
+        arguments = ["branch", source.data, outside / "b", "-c", setting]
+        assert "cannot be set" in site.refused(*arguments, status=2)
 
 
 def test_trap_8_preloaded_libraries_are_a_choice(site):
@@ -229,3 +238,17 @@ def test_a_plain_copy_of_a_running_cluster_is_not_taken_for_a_stopped_one(site, 
     output("cp", "-a", source.data, site.root / "copy")
     assert "postmaster.pid" in site.refused("branch", site.root / "copy", site.root / "branch")
     assert (site.root / "copy").owner() == OWNER
+
+
+def test_no_branch_is_made_where_a_link_of_the_sources_leads(site, once):
+    source = site.server()
+    (source.data / "base").rename(site.root / "big")
+    (source.data / "base").symlink_to(site.root / "big")
+    assert "inside the source" in site.refused("branch", source.data, site.root / "big/branch")
+
+
+def test_files_that_the_server_has_moved_away_from_are_pointed_out(site, once):
+    moved = site.server("moved")
+    left = site.server(data_directory=moved.data)
+    done = site.pg("branch", left.data, site.root / "branch", "--bindir", site.build / ".")
+    assert f'data_directory "{moved.data}"' in done.err

@@ -9,6 +9,7 @@ use offcopy_core::Reflink;
 use offcopy_core::unstable::sys::sync_filesystem;
 
 use super::backup::Backup;
+use super::copy::is_postgres_own;
 use super::record::{Contents, random_id};
 use super::recovery::{Login, Recovery};
 use super::snapshot::Copier;
@@ -23,7 +24,10 @@ use crate::{files, sharing};
 /// Refuses a place that is inside the source, or that would go when another branch is dropped.
 pub(super) fn check_place(place: &Path, cluster: &Cluster) -> Result<()> {
     let folder = cluster.tablespace_folder(Control::read(&cluster.path)?.catalog_version);
-    let mut owned = vec![cluster.path.clone(), cluster.path.join("pg_wal")];
+    // Any of PostgreSQL's own directories may be a link to another disk.
+    let mut owned = files::list(&cluster.path)?;
+    owned.retain(|path| is_postgres_own(files::name(path)));
+    owned.push(cluster.path.clone());
     owned.extend(
         files::list(&cluster.path.join("pg_tblspc"))?.iter().map(|link| link.join(&folder)),
     );
@@ -82,10 +86,24 @@ impl Branch {
                     outcome.note("the source's postgresql.conf was not found; the branch has PostgreSQL's defaults".into());
                     config::Settings::new()
                 });
+                if let Some(other) = settings.get("data_directory")
+                    && !files::is_same(Path::new(other), &cluster.path)
+                {
+                    outcome.note(format!(
+                        "the source's settings name the data_directory {other:?}, so the files \
+                         in {:?} may be out of date",
+                        cluster.path
+                    ));
+                }
                 let copier = Copier { branch: self, cluster, settings: &settings, task };
                 copier.stopped(outcome).map(|snapshot| (settings, snapshot))?
             }
         };
+        // The URI outlasts a reset, whoever that logs in as.
+        let Contents { user, database, .. } = self.record.contents.clone();
+        if !user.is_empty() {
+            wanted = Login { user, database };
+        }
         let taken_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
 
         let (data, chosen) = (self.staging(), settings::choose(&inherited, options, outcome));

@@ -40,6 +40,7 @@ const OMITTED: &[&str] = &[
     "backup_label.old",
     "backup_manifest",
     "current_logfiles",
+    "current_logfiles.tmp",
     "fallback_promote",
     "log",
     "logrotate",

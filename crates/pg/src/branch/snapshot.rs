@@ -112,6 +112,13 @@ impl Copier<'_> {
                 "{data:?} has yet to replay the making of a tablespace, which would link a branch \
                  to the source's files\nstart it, run CHECKPOINT, and try again"
             );
+        } else if found.copies_database && is_restoring {
+            // No other try can help: the source's own server would replay the same.
+            outcome.note(
+                "the source has yet to replay the copying of a database, so that copy may get \
+                 later changes of its template"
+                    .into(),
+            );
         }
         let selection =
             self.selection(false, is_restoring || control.condition != Condition::Clean);

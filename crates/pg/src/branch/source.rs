@@ -78,9 +78,10 @@ pub(super) fn connect<'a>(
 
 /// Branches and standbys have their source's identifier, so the directory is compared as well.
 fn check_identity(session: &mut Session<'_>, cluster: &Cluster, lock: &LockFile) -> Result<()> {
+    // The search path is still the database's, whose owner may have defined an `=` of their own.
     let [identifier, port, data] = session.row(
         "SELECT system_identifier, pg_catalog.current_setting('port'), (SELECT setting \
-         FROM pg_catalog.pg_settings WHERE name = 'data_directory') \
+         FROM pg_catalog.pg_settings WHERE name OPERATOR(pg_catalog.=) 'data_directory') \
          FROM pg_catalog.pg_control_system()",
     )?;
     let expected = Control::read(&cluster.path)?.system_identifier as i64;

@@ -55,6 +55,7 @@ fn takes_data_and_unknown_files_and_leaves_the_servers_own() {
         "base/1/t3_100_vm",
         "base/1/pg_internal.init.77",
         "base/pgsql_tmp/x",
+        "current_logfiles.tmp",
         "global/pg_control",
         "log/x",
         "pg_replslot/slot/state",
@@ -66,7 +67,7 @@ fn takes_data_and_unknown_files_and_leaves_the_servers_own() {
         let arrived = |name: &str| scratch.copy.join(name).exists();
         assert_eq!(kept.map(arrived), [true; 5]);
         assert_eq!(unlogged.map(arrived), [!is_live; 3]);
-        assert_eq!(omitted.map(arrived), [false; 7]);
+        assert_eq!(omitted.map(arrived), [false; 8]);
         assert!(arrived("pg_replslot") && arrived("pg_subtrans"));
     }
 }
