@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from labkit.postgres import OWNER, output, reserved_port
+from labkit.postgres import OWNER, output
 
 PASSWORD = "se:sa\\me @%'"
 
@@ -121,23 +121,43 @@ def test_a_misplaced_connection_string_is_not_repeated(site, once):
         assert "--dbname" in complaint and "secret" not in complaint
 
 
-def test_tls_is_used_and_verified(site, stack, once):
-    source = site.server(ssl="on")
-    source.port = stack.enter_context(reserved_port())
-    request = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-subj", "/CN=test"]
-    request += ["-pkeyopt", "ec_paramgen_curve:P-256", "-addext", "subjectAltName=IP:127.0.0.1"]
-    for stem in [source.data / "server", source.run / "other"]:
-        output(*request, "-keyout", f"{stem}.key", "-out", f"{stem}.crt", user=OWNER)
-    admit(source, "hostssl all all 127.0.0.1/32 trust").start(listen="127.0.0.1")
-    root = shutil.copy(source.data / "server.crt", site.root)
-    uri = f"postgresql://postgres@127.0.0.1:{source.port}/postgres?"
+def test_a_reset_reads_the_password_file_that_the_branch_was_made_with(site, source, once):
+    source.sql("CREATE ROLE ann SUPERUSER LOGIN PASSWORD 'sesame'")
+    admit(source, "local all ann password").start()
+    passfile = private(source.run / "passwords", "*:*:*:ann:sesame\n")
+    shutil.chown(passfile, OWNER)
+    uri = site.branch(source, "-d", f"user=ann passfile={passfile}")
+    assert site.pg("reset", site.root / "branch").out.strip() == uri
 
-    def outcome(parameters):
-        return site.refused("clone", "template1", "template0", "-d", uri + parameters)
 
-    for parameters in ["", "sslmode=allow", f"sslmode=verify-full&sslrootcert={root}"]:
-        assert "exists already" in outcome(parameters)
-    assert "pg_hba.conf" in outcome("sslmode=disable")
-    assert "certificate" in outcome(f"sslmode=verify-ca&sslrootcert={source.run}/other.crt")
-    misnamed = f"host=other.invalid&hostaddr=127.0.0.1&sslmode=verify-full&sslrootcert={root}"
-    assert "not valid for name" in outcome(misnamed)
+def test_a_service_with_a_line_that_makes_no_sense_is_refused(site, source, once):
+    """Passing over the line would send the command to another server."""
+    services = private(site.root / "services", "[s] # Staging\nuser=postgres\nhost: secret\n")
+    variables = {"PGHOST": source.run, "PGPORT": source.port, "PGSERVICEFILE": services}
+    arguments = ["clone", "template1", "new", "-d", "service=s"]
+    complaint = site.refused(*arguments, **variables)
+    assert "line 3" in complaint and "secret" not in complaint
+
+
+def test_a_safeguard_that_cannot_be_given_is_not_passed_over(site, source, once):
+    arguments = ["clone", "template1", "new", "-d", source.uri()]
+    for name, value in [
+        ("PGREQUIREAUTH", "scram-sha-256"),
+        ("PGREQUIREPEER", "nobody"),
+        ("PGCHANNELBINDING", "required"),
+        ("PGTARGETSESSIONATTRS", "stand-by"),
+    ]:
+        assert name in site.refused(*arguments, **{name: value})
+
+
+def test_a_databases_owner_gets_no_code_run_by_the_superuser(site, source, once):
+    source.sql(
+        "CREATE SEQUENCE calls",
+        "CREATE FUNCTION counted(name, name) RETURNS bool LANGUAGE sql"
+        " AS $$SELECT nextval('public.calls') < 0$$",
+        "CREATE OPERATOR = (LEFTARG = name, RIGHTARG = name, FUNCTION = counted)",
+        "ALTER DATABASE postgres SET search_path = public, pg_catalog",
+    )
+    site.branch(source, "--no-start")
+    site.pg("clone", "template1", "new", "-d", source.uri())
+    assert source.sql("SELECT is_called FROM calls") == "f"

@@ -3,7 +3,9 @@
 //! `postgres-protocol` supplies the messages and the authentication. The clients that are built on
 //! it read neither the `PG*` variables nor `.pgpass`, and bring an asynchronous runtime.
 
+mod certificates;
 mod conninfo;
+mod environment;
 mod parameters;
 mod passfile;
 mod session;

@@ -1,18 +1,17 @@
-//! Connection parameters, and where libpq finds those that are not given.
+//! Connection parameters, and the addresses and passwords that follow from them.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::{env, fmt, fs};
 
+use super::certificates::Certificates;
 use super::conninfo::{self, percent_encode};
-use super::passfile::{find_password, find_service};
+use super::passfile::find_password;
 use crate::error::{Result, bail};
-use crate::files;
 use crate::sys::Account;
 
 /// The parameters that have an effect, and their variables.
-const KNOWN: &[(&str, &str)] = &[
+pub(super) const KNOWN: &[(&str, &str)] = &[
     ("application_name", "PGAPPNAME"),
     ("channel_binding", "PGCHANNELBINDING"),
     ("connect_timeout", "PGCONNECT_TIMEOUT"),
@@ -25,6 +24,7 @@ const KNOWN: &[(&str, &str)] = &[
     ("password", "PGPASSWORD"),
     ("port", "PGPORT"),
     ("service", "PGSERVICE"),
+    ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"),
     ("sslcert", "PGSSLCERT"),
     ("sslkey", "PGSSLKEY"),
     ("sslmode", "PGSSLMODE"),
@@ -49,8 +49,27 @@ const IGNORED: &[&str] = &[
 ];
 
 /// libpq's parameters that ask for something that this client cannot promise.
-const UNSUPPORTED: &[&str] =
-    &["replication", "require_auth", "requirepeer", "sslcrl", "sslcrldir", "sslpassword"];
+pub(super) const UNSUPPORTED: &[(&str, &str)] = &[
+    ("require_auth", "PGREQUIREAUTH"),
+    ("requirepeer", "PGREQUIREPEER"),
+    ("requiressl", "PGREQUIRESSL"),
+    ("sslcrl", "PGSSLCRL"),
+    ("sslcrldir", "PGSSLCRLDIR"),
+];
+
+/// The values that can be honoured, for safeguards that a misspelling would otherwise turn off.
+const CHOICES: &[(&str, &[&str])] = &[
+    ("channel_binding", &["disable", "prefer"]),
+    ("gssencmode", &["disable", "prefer"]),
+    ("require_auth", &[]),
+    ("requirepeer", &[]),
+    ("requiressl", &["0"]),
+    ("ssl_min_protocol_version", &["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"]),
+    (
+        "target_session_attrs",
+        &["any", "primary", "standby", "prefer-standby", "read-write", "read-only"],
+    ),
+];
 
 type Parameters = BTreeMap<String, String>;
 
@@ -58,10 +77,11 @@ type Parameters = BTreeMap<String, String>;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Connection {
-    given: Parameters,
+    pub(super) given: Parameters,
     /// From the environment. What is given wins.
-    ambient: Parameters,
-    password_file: String,
+    pub(super) ambient: Parameters,
+    pub(super) certificates: Certificates,
+    pub(super) password_file: String,
     /// Why the password file was not read.
     pub(super) password_file_problem: Option<String>,
 }
@@ -106,7 +126,9 @@ impl Connection {
 
     /// Sets one of libpq's parameters. An empty value sets nothing.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
-        if UNSUPPORTED.contains(&key) {
+        if UNSUPPORTED.iter().any(|(name, _)| *name == key)
+            || ["replication", "sslpassword"].contains(&key)
+        {
             bail!(Invalid, "the connection parameter {key} is not supported");
         } else if KNOWN.iter().any(|(known, _)| *known == key) {
             if key == "port" {
@@ -123,45 +145,27 @@ impl Connection {
         Ok(self)
     }
 
-    /// Fills in what is missing from the service file, the `PG*` variables and the password file.
-    /// They are read now, so the process may change its user afterwards.
-    pub fn with_environment(mut self) -> Result<Self> {
-        for (key, variable) in KNOWN {
-            if let Some(value) = env::var(variable).ok().filter(|value| !value.is_empty()) {
-                self.ambient.insert((*key).into(), value);
-            }
-        }
-        if let Some(name) = self.get("service") {
-            for (key, value) in service(name)? {
-                if !self.given.contains_key(&key) {
-                    self = self.set(&key, &value)?;
-                }
-            }
-        }
-        let path = self.get("passfile").map(PathBuf::from).or_else(|| in_home(".pgpass"));
-        Ok(path.into_iter().fold(self, Self::with_password_file))
-    }
-
-    /// Reads a file in the format of `.pgpass`, if it is there and private. Earlier files win.
-    pub fn with_password_file(mut self, path: impl AsRef<Path>) -> Self {
-        let path = path.as_ref();
-        match fs::metadata(path) {
-            Ok(file) if file.is_file() && file.mode() & 0o077 != 0 => {
-                let problem = format!("{path:?} was not read because its mode is not 0600");
-                self.password_file_problem = Some(problem);
-            }
-            Ok(file) if file.is_file() => match files::read_text(path) {
-                Ok(text) => self.password_file += &(text.unwrap_or_default() + "\n"),
-                Err(error) => self.password_file_problem = Some(error.to_string()),
-            },
-            _ => {}
-        }
-        self
-    }
-
     /// The value of a parameter.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.given.get(key).or_else(|| self.ambient.get(key)).map(String::as_str)
+    }
+
+    /// Refuses to connect with less care than was asked for.
+    pub(super) fn check(&self) -> Result<()> {
+        if self.get("service").is_some() {
+            bail!(Invalid, "a service cannot name another, and takes Connection::with_environment");
+        }
+        for (key, variable) in KNOWN.iter().chain(UNSUPPORTED) {
+            let choices = CHOICES.iter().find(|(name, _)| name == key);
+            match self.get(key).zip(choices) {
+                Some((_, (_, []))) => bail!(Invalid, "{key} ({variable}) is not supported"),
+                Some((value, (_, choices))) if !choices.contains(&value) => {
+                    bail!(Invalid, "{key} ({variable}) can only be {}", choices.join(" or "))
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// The Unix socket that is tried first, if it is one.
@@ -195,7 +199,8 @@ impl Connection {
     pub(crate) fn or(&self, earlier: &Self) -> Self {
         let mut given = earlier.given.clone();
         given.extend(self.given.clone());
-        Self { given, ..self.clone() }
+        let file = earlier.get("passfile").filter(|_| !self.given.contains_key("passfile"));
+        file.into_iter().fold(Self { given, ..self.clone() }, Self::with_password_file)
     }
 
     pub(crate) fn user(&self) -> String {
@@ -260,23 +265,6 @@ fn default_host(port: u16) -> String {
     hosts.into_iter().find(listens).unwrap_or(hosts[0]).into()
 }
 
-pub(super) fn in_home(name: &str) -> Option<PathBuf> {
-    let home = env::var_os("HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    Some(home.or_else(|| Some(Account::current()?.home))?.join(name))
-}
-
-fn service(name: &str) -> Result<conninfo::Pairs> {
-    let own = env::var_os("PGSERVICEFILE").map(PathBuf::from);
-    let system = env::var_os("PGSYSCONFDIR").unwrap_or_else(|| "/etc/postgresql-common".into());
-    let system = Path::new(&system).join("pg_service.conf");
-    for path in own.or_else(|| in_home(".pg_service.conf")).into_iter().chain([system]) {
-        if let Some(pairs) = files::read_text(&path)?.and_then(|text| find_service(&text, name)) {
-            return Ok(pairs);
-        }
-    }
-    bail!(Invalid, "no service file defines {name:?}")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -294,6 +282,12 @@ mod tests {
         for text in ["postgres://ann:secret/x@db/a", "password=a secret=b"] {
             assert!(!Connection::parse(text).unwrap_err().to_string().contains("secret"));
         }
+    }
+
+    #[test]
+    fn a_service_that_was_not_looked_up_leads_to_no_server() {
+        assert!(Connection::parse("service=staging").unwrap().check().is_err());
+        assert!(Connection::parse("gssencmode=disable").unwrap().check().is_ok());
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The password file and the service file.
 
 use super::conninfo::Pairs;
+use crate::error::{Result, bail};
 
 /// The password on the first line that matches a host, a port, a database and a user.
 pub(super) fn find_password(text: &str, wanted: [&str; 4]) -> Option<String> {
@@ -31,12 +32,19 @@ fn field(text: &str) -> (String, Option<&str>) {
 }
 
 /// The parameters in one section of a service file.
-pub(super) fn find_service(text: &str, name: &str) -> Option<Pairs> {
-    let mut lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));
+pub(super) fn find_service(text: &str, name: &str) -> Result<Option<Pairs>> {
+    let lines = text.lines().map(str::trim).zip(1..);
+    let mut lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     let heading = format!("[{name}]");
-    lines.find(|line| *line == heading)?;
-    let pairs = lines.take_while(|line| !line.starts_with('[')).filter_map(|l| l.split_once('='));
-    Some(pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect())
+    if !lines.any(|(line, _)| line.starts_with(&heading)) {
+        return Ok(None);
+    }
+    let pair = |(line, number): (&str, u32)| match line.split_once('=') {
+        Some((key, value)) => Ok((key.trim().into(), value.trim().into())),
+        // Without this line the connection might go to another server.
+        None => bail!(Invalid, "line {number} is not of the form key=value"),
+    };
+    lines.take_while(|(line, _)| !line.starts_with('[')).map(pair).collect::<Result<_>>().map(Some)
 }
 
 #[cfg(test)]
@@ -55,7 +63,7 @@ mod tests {
     #[test]
     fn a_service_ends_at_the_next_one() {
         let text = "[a]\r\nport=1\r\n\r\n[b]\n# port=2\nhost=h\n[c]\nport=3\n";
-        assert_eq!(find_service(text, "b"), Some(vec![("host".into(), "h".into())]));
-        assert_eq!(find_service(text, "d"), None);
+        assert_eq!(find_service(text, "b").unwrap(), Some(vec![("host".into(), "h".into())]));
+        assert_eq!(find_service(text, "d").unwrap(), None);
     }
 }

@@ -41,6 +41,7 @@ pub(crate) struct Session<'a> {
 impl<'a> Session<'a> {
     /// Connects to the database that is named, or else to `postgres` or `template1`.
     pub fn open(connection: &Connection, task: &'a Task<'a>) -> Result<Self> {
+        connection.check()?;
         let open = |database| Self::open_database(connection, database, task);
         match connection.get("dbname") {
             Some(database) => open(database),

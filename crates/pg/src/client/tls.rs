@@ -1,6 +1,5 @@
 //! TLS as libpq's `sslmode` asks for it.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::BytesMut;
@@ -8,24 +7,18 @@ use postgres_protocol::message::frontend;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
     StreamOwned,
 };
 
-use super::parameters::{Address, Connection, in_home};
+use super::certificates::{Certificates, Chain};
+use super::parameters::{Address, Connection};
 use super::stream::{Patience, Stream};
 use crate::error::{Error, ErrorKind, Result, bail};
-use crate::files;
-
-const SYSTEM_ROOTS: &[&str] = &[
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/cert.pem",
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Mode {
@@ -39,11 +32,6 @@ pub(super) enum Mode {
 
 impl Mode {
     pub fn of(connection: &Connection) -> Result<Self> {
-        for key in ["channel_binding", "gssencmode"] {
-            if connection.get(key) == Some("require") {
-                bail!(Invalid, "{key}=require is not supported; sslmode=verify-full is");
-            }
-        }
         let trusts_system = connection.get("sslrootcert") == Some("system");
         Ok(match connection.get("sslmode") {
             Some("verify-full") => Self::VerifyFull,
@@ -97,59 +85,53 @@ fn failed(error: impl std::fmt::Display) -> Error {
 
 fn config(connection: &Connection) -> Result<ClientConfig> {
     let mode = Mode::of(connection)?;
-    let file = |key, default: &str| {
-        let default = || in_home(".postgresql").map(|folder| folder.join(default));
-        connection.get(key).map(PathBuf::from).or_else(|| default().filter(|path| path.exists()))
-    };
-    let roots = match connection.get("sslrootcert") {
-        Some("system") => std::env::var_os("SSL_CERT_FILE")
-            .map(PathBuf::from)
-            .or_else(|| SYSTEM_ROOTS.iter().map(PathBuf::from).find(|path| path.exists())),
-        _ => file("sslrootcert", "root.crt"),
-    };
-    let roots = match roots {
-        Some(path) if mode >= Mode::Require => Some(certificates(&path)?),
-        None if mode >= Mode::VerifyCa => {
-            bail!(Invalid, "verifying the server takes sslrootcert or ~/.postgresql/root.crt")
-        }
-        _ => None,
+    let files = Certificates::of(connection);
+    let roots = if mode >= Mode::Require { files.roots()? } else { None };
+    if roots.is_none() && mode >= Mode::VerifyCa {
+        bail!(Invalid, "verifying the server takes sslrootcert or ~/.postgresql/root.crt");
+    } else if roots.is_some() && (files.has_revocations() || connection.get("sslcrldir").is_some())
+    {
+        bail!(Invalid, "revocation lists (PGSSLCRL, PGSSLCRLDIR, root.crl) are not supported");
+    }
+    let versions = match connection.get("ssl_min_protocol_version") {
+        Some("TLSv1.3") => &[&rustls::version::TLS13],
+        _ => rustls::DEFAULT_VERSIONS,
     };
     // rustls discourages ring only because it has no post-quantum key exchange.
     #[allow(deprecated)]
     let provider = crypto::ring::default_provider();
     let algorithms = provider.signature_verification_algorithms;
     let verifier = Verifier { roots, checks_name: mode == Mode::VerifyFull, algorithms };
+    let keys = provider.key_provider;
     let builder = ClientConfig::builder_with_provider(provider.into());
-    let builder = builder.with_safe_default_protocol_versions().map_err(failed)?;
+    let builder = builder.with_protocol_versions(versions).map_err(failed)?;
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    match file("sslcert", "postgresql.crt").zip(file("sslkey", "postgresql.key")) {
-        Some((chain, key)) => {
-            let Ok(key) = PrivateKeyDer::from_pem_slice(&files::read(&key)?) else {
-                bail!(Invalid, "{key:?} holds no unencrypted private key in PEM form");
-            };
-            builder.with_client_auth_cert(certificates(&chain)?, key).map_err(failed)
-        }
-        None => Ok(builder.with_no_client_auth()),
-    }
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(&files::read(path)?).flatten().collect();
-    if found.is_empty() {
-        bail!(Invalid, "{path:?} holds no certificate in PEM form");
-    }
-    Ok(found)
+    let Some((chain, key)) = files.identity()? else { return Ok(builder.with_no_client_auth()) };
+    // Not `with_client_auth_cert`, which parses the certificate and cannot read X.509 version 1.
+    // That is what OpenSSL writes unless it is given extensions.
+    let identity = CertifiedKey::new(chain, keys.load_private_key(key).map_err(failed)?);
+    Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
 }
 
 #[derive(Debug)]
 struct Verifier {
     /// Without roots the connection is encrypted, and anyone may be at its other end.
-    roots: Option<Vec<CertificateDer<'static>>>,
+    roots: Option<Chain>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 type Verdict<T> = std::result::Result<T, rustls::Error>;
+
+fn is_out_of_date(error: &rustls::Error) -> bool {
+    use rustls::CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
+    matches!(
+        error,
+        rustls::Error::InvalidCertificate(
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }
+        )
+    )
+}
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
@@ -162,12 +144,14 @@ impl ServerCertVerifier for Verifier {
     ) -> Verdict<ServerCertVerified> {
         let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
         let parsed = ParsedCertificate::try_from(server)?;
-        // A self-signed certificate is commonly its own root, which is no chain to webpki.
-        if !roots.iter().any(|root| root == server) {
-            let mut store = RootCertStore::empty();
-            store.add_parsable_certificates(roots.iter().cloned());
-            let algorithms = self.algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &store, chain, now, algorithms)?;
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(roots.iter().cloned());
+        let algorithms = self.algorithms.all;
+        match verify_server_cert_signed_by_trust_anchor(&parsed, &store, chain, now, algorithms) {
+            // A self-signed certificate is commonly its own root, which is no chain to webpki.
+            // It looks at the dates before it objects to that.
+            Err(error) if roots.contains(server) && !is_out_of_date(&error) => {}
+            result => result?,
         }
         if self.checks_name {
             verify_server_name(&parsed, name)?;
