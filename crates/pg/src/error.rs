@@ -75,8 +75,7 @@ impl Error {
     }
 
     /// The failure of a file operation. `verb` is the words after "cannot".
-    #[doc(hidden)]
-    pub fn io(verb: &str, path: &Path, error: &io::Error) -> Self {
+    pub(crate) fn io(verb: &str, path: &Path, error: &io::Error) -> Self {
         let denied = error.kind() == io::ErrorKind::PermissionDenied;
         let kind = if denied { ErrorKind::Access } else { ErrorKind::Storage };
         let message = format!("cannot {verb} {path:?}: {}", describe(error));

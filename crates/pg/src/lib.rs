@@ -14,7 +14,20 @@
 //! # Ok::<(), offcopy_pg::Error>(())
 //! ```
 //!
-//! Call it as the user who owns the cluster. PostgreSQL does not run as root.
+//! Connections take nothing from the `PG*` variables or `.pgpass` unless they are asked to:
+//!
+//! ```no_run
+//! use offcopy_pg::{CloneOptions, Connection, Task, clone_database};
+//!
+//! let connection = Connection::parse("postgresql://ann@localhost")?.with_environment()?;
+//! let options = CloneOptions::new().connection(connection);
+//! for note in clone_database("shop", "trial", &options, &Task::new())?.notes {
+//!     eprintln!("{note}");
+//! }
+//! # Ok::<(), offcopy_pg::Error>(())
+//! ```
+//!
+//! Make branches as the user who owns the cluster. PostgreSQL does not run as root.
 
 #![deny(missing_docs)]
 
@@ -32,11 +45,25 @@ pub use branch::{Branch, BranchOptions, State};
 pub use client::Connection;
 pub use clone::{CloneOptions, clone_database};
 pub use error::{Error, ErrorKind};
+pub use offcopy_core::{Cancel, Progress, Reflink, Report};
 pub use task::{Outcome, Task};
 
 /// For offcopy's command line. Anything here may change in any release.
 #[doc(hidden)]
 pub mod unstable {
+    use std::path::{Path, PathBuf};
+
     pub use crate::cluster::locate as data_directory;
     pub use crate::sys::Account;
+    use crate::{Connection, Error};
+
+    /// The failure of a file operation. `verb` is the words after "cannot".
+    pub fn io_error(verb: &str, path: &Path, error: &std::io::Error) -> Error {
+        Error::io(verb, path, error)
+    }
+
+    /// The Unix socket that a connection tries first, and the role that it names.
+    pub fn socket_and_user(connection: &Connection) -> (Option<PathBuf>, Option<&str>) {
+        (connection.socket(), connection.get("user"))
+    }
 }

@@ -12,6 +12,7 @@ use crate::error::{Result, bail};
 #[must_use]
 pub struct Task<'a> {
     pub(crate) workers: Option<NonZeroUsize>,
+    window: Option<NonZeroUsize>,
     cancel: Cancel,
     listener: Option<&'a (dyn Fn(&Progress) + Sync)>,
 }
@@ -27,6 +28,11 @@ impl<'a> Task<'a> {
         Self { workers, ..self }
     }
 
+    /// Fixes how many ranges of large files are in flight, as [`Job::window`] does.
+    pub fn window(self, window: Option<NonZeroUsize>) -> Self {
+        Self { window, ..self }
+    }
+
     /// Ends operations early, and undoes them, when `cancel` is set.
     pub fn cancel_on(self, cancel: &Cancel) -> Self {
         Self { cancel: cancel.clone(), ..self }
@@ -38,7 +44,7 @@ impl<'a> Task<'a> {
     }
 
     pub(crate) fn job<'b>(&self) -> Job<'b> {
-        Job::new().workers(self.workers).cancel_on(&self.cancel)
+        Job::new().workers(self.workers).window(self.window).cancel_on(&self.cancel)
     }
 
     /// The same task for cleaning up, which has to finish.
@@ -72,7 +78,7 @@ impl<'a> Task<'a> {
     }
 }
 
-/// What making a branch or a clone took.
+/// What an operation took, and has to tell.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Outcome {

@@ -110,3 +110,42 @@ def test_programs_of_another_version_are_refused(site, source, once):
     (bindir / "postgres").chmod(0o755)
     assert "has PostgreSQL 12" in site.refused(*arguments)
     site.assert_no_trace(source)
+
+
+def test_drop_leaves_what_offcopy_did_not_make(site, source, once):
+    source.sql(f"CREATE TABLESPACE far LOCATION '{site.folder('far')}'")
+    uri, branch = site.branch(source), site.root / "branch"
+    # Even a tablespace of the source's may have been put there since.
+    source.sql(
+        f"CREATE TABLESPACE near LOCATION '{site.folder('branch/near')}'",
+        "CREATE TABLE near TABLESPACE near AS SELECT 5",
+    )
+    for name in ["dump.sql", "tablespaces/notes"]:
+        (branch / name).write_text("mine")
+    assert site.pg("reset", branch).out.strip() == uri
+    assert "dump.sql" in site.pg("drop", branch).err
+    assert sorted(os.listdir(branch)) == ["dump.sql", "near", "tablespaces"]
+    assert os.listdir(branch / "tablespaces") == ["notes"]
+    source.stop()
+    assert source.start().sql("TABLE near") == "5"
+
+
+def test_a_reset_keeps_the_uri_whatever_it_logs_in_as(site, source, once):
+    source.sql("CREATE DATABASE shop", "CREATE ROLE ann SUPERUSER LOGIN")
+    uri = site.branch(source, PGDATABASE="shop", PGUSER="ann")
+    assert uri.startswith("postgresql:///shop?") and uri.endswith("user=ann")
+    assert site.pg("reset", site.root / "branch").out.strip() == uri
+
+
+def test_json_and_misuse_are_those_of_the_other_commands(site, source, once):
+    arguments = ["branch", source.data, site.root / "branch"]
+    with site.held(source, *arguments, "--json") as process:
+        process.send_signal(signal.SIGINT)
+    report = json.loads(site.finish(process, -signal.SIGINT).out)
+    assert (report["stopped"]["reason"], report["errors"]) == ("interrupted", [])
+    listed = site.json("list", site.root / "absent", status=1)
+    assert listed["error_count"] == 1
+    assert {"operation", "path", "errno", "message"} <= listed["errors"][0].keys()
+    # To psql, -p is the port of the server that -d and -U are for.
+    for flags in [("-d", "port=x"), ("--set", "a b=c"), ("-p", source.port)]:
+        site.refused(*arguments, *flags, status=2)

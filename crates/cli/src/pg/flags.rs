@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args, Parser};
 use offcopy_core::Reflink;
-use offcopy_pg::{Connection, Error};
+use offcopy_pg::{BranchOptions, Connection, Error};
 
 use crate::shared::Shared;
 
@@ -40,7 +40,7 @@ pub enum Action {
         #[arg(value_name = "BRANCH_DIR", help = BRANCH)]
         folder: PathBuf,
         /// From now on, also listen on this port of 127.0.0.1
-        #[arg(short, long, value_parser = parse_port)]
+        #[arg(long, value_parser = parse_port)]
         port: Option<NonZeroU16>,
     },
     /// Disconnect a branch's clients and shut it down
@@ -67,6 +67,29 @@ pub enum Action {
     },
 }
 
+impl Action {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Branch(_) => "branch",
+            Self::Clone(_) => "clone",
+            Self::List { .. } => "list",
+            Self::Start { .. } => "start",
+            Self::Stop { .. } => "stop",
+            Self::Reset { .. } => "reset",
+            Self::Drop { .. } => "drop",
+        }
+    }
+
+    /// Finds the misuse that clap must not, because its complaint would repeat a password.
+    pub fn check(&self) -> Result<(), Error> {
+        match self {
+            Self::Branch(flags) => flags.options().and(flags.login.given()).map(drop),
+            Self::Clone(Clone { login, .. }) | Self::Reset { login, .. } => login.given().map(drop),
+            _ => Ok(()),
+        }
+    }
+}
+
 const BRANCH: &str = "A folder that `offcopy pg branch` made";
 
 #[derive(Args)]
@@ -78,7 +101,8 @@ pub struct Branch {
     #[arg(value_name = "BRANCH_DIR")]
     pub folder: PathBuf,
     /// Also listen on this port of 127.0.0.1, where roles need their passwords
-    #[arg(short, long, value_parser = parse_port)]
+    // Without -p, which beside -d and -U would read as the source's port.
+    #[arg(long, value_parser = parse_port)]
     pub port: Option<NonZeroU16>,
     /// Leave the branch shut down
     #[arg(long)]
@@ -101,6 +125,20 @@ pub struct Branch {
     pub login: Login,
     #[command(flatten)]
     pub shared: Shared,
+}
+
+impl Branch {
+    /// What the flags say, without the connection.
+    pub fn options(&self) -> Result<BranchOptions, Error> {
+        let options = BranchOptions::new()
+            .port(self.port)
+            .start(!self.no_start)
+            .bindir(self.bindir.clone())
+            .reflink(self.sharing.reflink)
+            .preload(self.preload);
+        let options = self.tablespace_dir.iter().fold(options, BranchOptions::tablespace_directory);
+        self.settings.iter().try_fold(options, |options, (name, value)| options.set(name, value))
+    }
 }
 
 #[derive(Args)]
@@ -143,7 +181,6 @@ pub struct Sharing {
 #[derive(Args)]
 pub struct Login {
     /// Connect to this database, URI or key=value list; the PG* variables and ~/.pgpass fill gaps
-    // Not parsed by clap, whose complaint would repeat a password.
     #[arg(short, long, value_name = "CONNECTION")]
     pub dbname: Option<String>,
     /// Connect as this role

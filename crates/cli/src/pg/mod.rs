@@ -12,17 +12,15 @@ use std::path::{Path, PathBuf};
 use clap::CommandFactory;
 use flags::{Action, Login};
 use offcopy_core::unstable::sys;
-use offcopy_core::{Progress, Report};
-use offcopy_pg::unstable::data_directory;
+use offcopy_core::{Progress, Report, Stop};
+use offcopy_pg::unstable::{data_directory, io_error, socket_and_user};
 use offcopy_pg::{
-    Branch, BranchOptions, CloneOptions, Connection, Error, ErrorKind, Outcome, Task,
-    clone_database,
+    Branch, CloneOptions, Connection, Error, ErrorKind, Outcome, Task, clone_database,
 };
 use owner::Owner;
 use serde_json::{Map, Value, json};
 
-use crate::console::put_path;
-use crate::console::{Console, Extra};
+use crate::console::{Console, Extra, put_path};
 use crate::quote::{harmless, quoted};
 use crate::shared::Shared;
 use crate::{Invocation, MISUSE, signals};
@@ -53,11 +51,17 @@ pub fn run(invocation: Invocation) -> u8 {
         _ => Shared::default(),
     };
     let (console, is_root) = (Console::new(&invocation, &shared), sys::is_root());
+    if let Err(error) = action.check() {
+        console.complain(&error.to_string());
+        return MISUSE;
+    }
     let show = |progress: &Progress| console.progress(progress);
-    let task = Task::new().workers(shared.jobs).cancel_on(signals::cancel_on_signals());
+    let task = Task::new().workers(shared.jobs).window(shared.window);
+    let task = task.cancel_on(signals::cancel_on_signals());
     let mut command = Command {
         console: &console,
         task: task.on_progress(&show),
+        operation: action.name(),
         json: shared.json,
         report: Report::default(),
         extra: Extra::default(),
@@ -80,6 +84,7 @@ pub fn run(invocation: Invocation) -> u8 {
 struct Command<'a> {
     console: &'a Console,
     task: Task<'a>,
+    operation: &'static str,
     json: bool,
     report: Report,
     extra: Extra,
@@ -117,20 +122,9 @@ impl Command<'_> {
     fn branch(&mut self, flags: flags::Branch) -> Result<()> {
         let connection = flags.login.given()?.with_environment()?;
         let source = data_directory(&flags.source)?;
-        let folder = flags.folder;
         let owner = Owner::of(&source)?;
-        let mut options = BranchOptions::new()
-            .connection(with_passwords_of(owner.as_ref(), connection))
-            .port(flags.port)
-            .start(!flags.no_start)
-            .bindir(flags.bindir)
-            .reflink(flags.sharing.reflink)
-            .preload(flags.preload);
-        for (name, value) in &flags.settings {
-            options = options.set(name, value);
-        }
-        let options = flags.tablespace_dir.iter().fold(options, BranchOptions::tablespace_dir);
-
+        let options = flags.options()?.connection(with_passwords_of(owner.as_ref(), connection));
+        let folder = flags.folder;
         let loan = owner.as_ref().map(|owner| owner.lend(&folder)).transpose()?.flatten();
         match Branch::create(source, &folder, &options, &self.task) {
             Ok((branch, outcome)) => {
@@ -162,7 +156,7 @@ impl Command<'_> {
         let removed = removed.map(|outcome| outcome.notes.iter().for_each(|note| self.say(note)));
         let Some(owner) = owner else { return removed };
         let removed = removed.and_then(|()| owner.remove_empty(&path));
-        owner.leave().map_err(|error| Error::io("become root again after", &path, &error))?;
+        owner.leave().map_err(|error| io_error("become root again after", &path, &error))?;
         removed
     }
 
@@ -171,7 +165,8 @@ impl Command<'_> {
         let connection = flags.login.given()?.set("host", &flags.host.unwrap_or_default())?;
         let connection = connection.set("port", &port)?.with_environment()?;
         // Only a socket tells the server who calls, and for the role `root` that has to be root.
-        let socket = connection.socket().filter(|_| connection.get("user") != Some("root"));
+        let (socket, user) = socket_and_user(&connection);
+        let socket = socket.filter(|_| user != Some("root"));
         let owner = socket.as_deref().map(Owner::of).transpose()?.flatten();
         let options = CloneOptions::new()
             .connection(with_passwords_of(owner.as_ref(), connection))
@@ -201,7 +196,9 @@ impl Command<'_> {
         }
         if json {
             let branches: Vec<_> = branches.iter().map(list::json).collect();
-            self.console.print(&json!({ "branches": branches, "errors": self.errors }).to_string());
+            let (errors, count) = (&self.errors, self.errors.len());
+            let object = json!({ "branches": branches, "errors": errors, "error_count": count });
+            self.console.print(&object.to_string());
         } else if !branches.is_empty() {
             list::table(&branches).iter().for_each(|line| self.console.print(line));
         }
@@ -233,9 +230,19 @@ impl Command<'_> {
     }
 
     fn fail(&mut self, error: &Error) {
+        if error.kind() == ErrorKind::Cancelled {
+            self.report.stopped = Some(Stop::Cancelled);
+            // Whoever interrupts knows it. Further lines say what that has left behind.
+            if !error.to_string().contains('\n') {
+                return;
+            }
+        } else if matches!(error.errno(), Some(libc::ENOSPC | libc::EDQUOT)) {
+            self.report.stopped = Some(Stop::Full);
+        }
         self.say(&error.to_string());
         self.wants_sudo |= error.kind() == ErrorKind::Access;
         let mut object = Map::new();
+        object.insert("operation".into(), self.operation.into());
         object.insert("kind".into(), error.kind().name().into());
         error.path().inspect(|path| put_path(&mut object, "path", path));
         let codes =

@@ -11,7 +11,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 
 use offcopy_pg::Error;
-use offcopy_pg::unstable::Account;
+use offcopy_pg::unstable::{Account, io_error};
 use rustix::fs::{Access, Dir, access};
 use rustix::process::{Gid, getegid, getgroups};
 
@@ -58,7 +58,7 @@ impl Owner {
         let gid = account.as_ref().map_or(file.gid(), |account| account.gid);
         let (former_gid, former_groups) = (getegid().as_raw(), getgroups().unwrap_or_default());
         let owner = Self { uid: file.uid(), gid, account, former_gid, former_groups };
-        owner.enter().map_err(|error| Error::io("become the owner of", path, &error))?;
+        owner.enter().map_err(|error| io_error("become the owner of", path, &error))?;
         Ok(Some(owner))
     }
 
@@ -102,7 +102,7 @@ impl Owner {
             }
             _ => Ok(None),
         };
-        lent.map_err(|error| Error::io("create directory", folder, &error))
+        lent.map_err(|error| io_error("create directory", folder, &error))
     }
 
     /// The descriptor decides, so nothing but an empty folder of root's can change hands.
@@ -124,7 +124,7 @@ impl Owner {
             Loan::Made => self.remove_empty(folder),
             Loan::HandedOver(directory, gid) => self
                 .as_root(|| fchown(directory, Some(0), Some(gid)))
-                .map_err(|error| Error::io("restore", folder, &error)),
+                .map_err(|error| io_error("restore", folder, &error)),
         }
     }
 
@@ -138,7 +138,7 @@ impl Owner {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::ENOTEMPTY)) => {
                 Ok(())
             }
-            result => result.map_err(|error| Error::io("remove", folder, &error)),
+            result => result.map_err(|error| io_error("remove", folder, &error)),
         }
     }
 }

@@ -109,7 +109,7 @@ impl Branch {
         let (data, chosen) = (self.staging(), settings::choose(&inherited, options, outcome));
         settings::write_address(&data, &self.socket_directory(), options.port)?;
         settings::write(&data, &chosen)?;
-        let recovery = Recovery { bindir: &bindir, data: &data, log: &self.log(), task };
+        let recovery = Recovery { bindir: &bindir, data: &data, log: &self.log_file(), task };
         let Login { user, database } =
             outcome.phase("recover", |outcome| recovery.run(&snapshot, &wanted, outcome))?;
         if chosen.get("fsync").is_none_or(|value| value != "off") {

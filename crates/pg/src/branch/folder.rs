@@ -164,7 +164,7 @@ impl Branch {
         self.remove_spare_socket_directory(task)?;
         for path in files::list(&self.path)? {
             if path == self.tablespaces() && files::list(&path)?.is_empty()
-                || path == self.log()
+                || path == self.log_file()
                 || is_scratch(files::name(&path))
             {
                 files::remove(&path, task)?;

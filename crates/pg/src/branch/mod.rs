@@ -73,7 +73,6 @@ impl Branch {
         task: &Task<'_>,
     ) -> Result<(Self, Outcome)> {
         let began = Instant::now();
-        settings::check(options)?;
         if offcopy_core::unstable::sys::is_root() {
             bail!(
                 Unsupported,
@@ -260,10 +259,12 @@ impl Branch {
         self.relink()?;
         self.make_socket_directory()?;
         settings::write_address(&data, &self.socket_directory(), self.port())?;
-        server::start(&self.record.contents.bindir, &data, &self.log(), task).inspect_err(|_| {
-            // The failure to start is the one to report.
-            let _ = self.remove_spare_socket_directory(&task.relentless());
-        })
+        server::start(&self.record.contents.bindir, &data, &self.log_file(), task).inspect_err(
+            |_| {
+                // The failure to start is the one to report.
+                let _ = self.remove_spare_socket_directory(&task.relentless());
+            },
+        )
     }
 
     pub(crate) fn is_recorded_in(folder: &Path) -> bool {
@@ -309,7 +310,7 @@ impl Branch {
     }
 
     /// The file that its server logs to.
-    pub fn log(&self) -> PathBuf {
+    pub fn log_file(&self) -> PathBuf {
         self.path.join("server.log")
     }
 

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use offcopy_core::Reflink;
 
+use super::settings;
 use crate::client::Connection;
+use crate::error::Result;
 
 /// How to make a branch. A branch remembers all of this but the password, for its resets.
 #[derive(Clone, Debug, Default)]
@@ -61,14 +63,16 @@ impl BranchOptions {
     }
 
     /// Gives a server setting a value. Those that keep the branch apart from its source are refused.
-    pub fn set(mut self, name: &str, value: &str) -> Self {
-        self.settings.insert(name.to_ascii_lowercase(), value.into());
-        self
+    pub fn set(mut self, name: &str, value: &str) -> Result<Self> {
+        let name = name.to_ascii_lowercase();
+        settings::check(&name)?;
+        self.settings.insert(name, value.into());
+        Ok(self)
     }
 
     /// Adds a folder that takes each tablespace that can share blocks with it, and cannot with the
     /// branch's own folder.
-    pub fn tablespace_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+    pub fn tablespace_directory(mut self, folder: impl Into<PathBuf>) -> Self {
         self.tablespace_dirs.push(folder.into());
         self
     }

@@ -79,7 +79,7 @@ impl Record {
             },
             "taken_at": contents.taken_at,
             "version": contents.version,
-            "position": contents.position,
+            "lsn": contents.position,
             "bindir": files::as_text(&contents.bindir)?,
             "user": contents.user,
             "database": contents.database,
@@ -136,7 +136,7 @@ impl Record {
                 // Bounded so that adding it to a time cannot overflow.
                 taken_at: record["taken_at"].as_u64().filter(|seconds| *seconds < 1 << 40)?,
                 version: record["version"].as_u64()?.try_into().ok()?,
-                position: text(&record["position"])?,
+                position: text(&record["lsn"])?,
                 bindir: path(&record["bindir"])?,
                 user: text(&record["user"])?,
                 database: text(&record["database"])?,
@@ -156,7 +156,8 @@ mod tests {
         let [first, moved, copy] = ["first", "moved", "copy"].map(|name| scratch.path().join(name));
         let connection = Connection::parse("user=ann password=secret").unwrap();
         let options = BranchOptions::new().connection(connection).port(NonZeroU16::new(7));
-        let options = options.reflink(Reflink::Always).set("a.b", "'\n").tablespace_dir("/t");
+        let options = options.reflink(Reflink::Always).tablespace_directory("/t");
+        let options = options.set("a.b", "'\n").unwrap();
         let (id, contents) = (random_id().unwrap(), Contents::default());
         let record = Record { id, source: "/s".into(), options, contents };
         fs::create_dir(&first).unwrap();

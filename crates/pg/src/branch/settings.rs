@@ -63,14 +63,12 @@ fn is_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(is_name_character)
 }
 
-/// Refuses the user's settings if they are not theirs to make.
-pub(super) fn check(options: &BranchOptions) -> Result<()> {
-    for name in options.settings.keys() {
-        if !is_name(name) {
-            bail!(Invalid, "{name:?} is not the name of a setting");
-        } else if is_among(RESERVED, name) {
-            bail!(Invalid, "{name} cannot be set: it keeps the branch apart from its source");
-        }
+/// Refuses a setting, named in lower case, that is not the user's to make.
+pub(super) fn check(name: &str) -> Result<()> {
+    if !is_name(name) {
+        bail!(Invalid, "{name:?} is not the name of a setting");
+    } else if is_among(RESERVED, name) {
+        bail!(Invalid, "{name} cannot be set: it keeps the branch apart from its source");
     }
     Ok(())
 }
@@ -138,9 +136,9 @@ mod tests {
         for pattern in RESERVED.split_whitespace() {
             assert!(!is_among(INHERITED, pattern.trim_end_matches('*')), "{pattern}");
             let options = BranchOptions::new().set(&pattern.replace('*', "x").to_uppercase(), "");
-            assert!(check(&options).is_err(), "{pattern}");
+            assert!(options.is_err(), "{pattern}");
         }
-        assert!(check(&BranchOptions::new().set("a = 1\narchive_mode", "on")).is_err());
+        assert!(BranchOptions::new().set("a = 1\narchive_mode", "on").is_err());
     }
 
     #[test]

@@ -146,7 +146,7 @@ impl Connection {
     }
 
     /// The value of a parameter.
-    pub fn get(&self, key: &str) -> Option<&str> {
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.given.get(key).or_else(|| self.ambient.get(key)).map(String::as_str)
     }
 
@@ -169,7 +169,7 @@ impl Connection {
     }
 
     /// The Unix socket that is tried first, if it is one.
-    pub fn socket(&self) -> Option<PathBuf> {
+    pub(crate) fn socket(&self) -> Option<PathBuf> {
         self.addresses().ok()?.first()?.socket()
     }
 
