@@ -128,6 +128,8 @@ def test_a_reset_reads_the_password_file_that_the_branch_was_made_with(site, sou
     shutil.chown(passfile, OWNER)
     uri = site.branch(source, "-d", f"user=ann passfile={passfile}")
     assert site.pg("reset", site.root / "branch").out.strip() == uri
+    passfile.write_text("*:*:*:ann:sesame \n")
+    assert "came from the password file" in site.refused("reset", site.root / "branch")
 
 
 def test_a_service_with_a_line_that_makes_no_sense_is_refused(site, source, once):

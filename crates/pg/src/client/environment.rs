@@ -25,9 +25,7 @@ impl Connection {
         if let Some(name) = self.given.remove("service").or(ambient) {
             for (key, value) in service(&name)? {
                 if !self.given.contains_key(&key) {
-                    let named =
-                        |error: crate::Error| error.during(format_args!("service {name:?}"));
-                    self = self.set(&key, &value).map_err(named)?;
+                    self = self.set(&key, &value)?;
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! The password file and the service file.
 
 use super::conninfo::Pairs;
+use super::parameters::Connection;
 use crate::error::{Result, bail};
 
 /// The password on the first line that matches a host, a port, a database and a user.
@@ -40,7 +41,10 @@ pub(super) fn find_service(text: &str, name: &str) -> Result<Option<Pairs>> {
         return Ok(None);
     }
     let pair = |(line, number): (&str, u32)| match line.split_once('=') {
-        Some((key, value)) => Ok((key.trim().into(), value.trim().into())),
+        Some((key, value)) => match Connection::new().set(key.trim(), value.trim()) {
+            Ok(_) => Ok((key.trim().into(), value.trim().into())),
+            Err(error) => Err(error.during(format_args!("line {number}"))),
+        },
         // Without this line the connection might go to another server.
         None => bail!(Invalid, "line {number} is not of the form key=value"),
     };
@@ -65,5 +69,13 @@ mod tests {
         let text = "[a]\r\nport=1\r\n\r\n[b]\n# port=2\nhost=h\n[c]\nport=3\n";
         assert_eq!(find_service(text, "b").unwrap(), Some(vec![("host".into(), "h".into())]));
         assert_eq!(find_service(text, "d").unwrap(), None);
+    }
+
+    #[test]
+    fn a_wrong_line_of_a_service_is_named() {
+        for line in ["host: h", "HOST=h", "port='1'"] {
+            let error = find_service(&format!("[a]\n\n{line}"), "a").unwrap_err();
+            assert!(error.to_string().starts_with("line 3"), "{error}");
+        }
     }
 }

@@ -20,6 +20,7 @@ const FAREWELL: Duration = Duration::from_secs(5);
 /// No answer to our queries comes near this size; other protocols' greetings read as more.
 const LARGEST_MESSAGE: usize = 16 << 20;
 const UNKNOWN_DATABASE: &str = "3D000";
+const WRONG_PASSWORD: &str = "28P01";
 /// Whatever would cut a long command or an idle backup short, where the server has the setting.
 const NO_TIMEOUTS: &str = "SELECT pg_catalog.set_config(name, '0', false) \
     FROM pg_catalog.pg_settings WHERE name IN ('statement_timeout', 'lock_timeout', \
@@ -106,6 +107,12 @@ impl<'a> Session<'a> {
         let (received, database) = (BytesMut::new(), database.into());
         let mut session = Self { stream, received, patience, address, key: (0, 0), database };
         session.log_in(connection).map_err(|error| match error.kind() {
+            _ if error.sqlstate() == Some(WRONG_PASSWORD)
+                && connection.get("password").is_none() =>
+            {
+                let hint = "the password came from the password file, where spaces are part of it";
+                error.with_kind(ErrorKind::Connection).and(hint)
+            }
             ErrorKind::Server => error.with_kind(ErrorKind::Connection),
             _ => error,
         })?;
