@@ -28,7 +28,7 @@ pub(crate) fn obstacle(source: &Path, destination: &Path) -> Result<Option<Strin
         (Operation::Share, _, Some(detail)) => detail.into(),
         (Operation::Share, Cause::Os(libc::EXDEV), _) => APART.into(),
         (Operation::Share, Cause::Os(libc::EOPNOTSUPP | libc::ENOTTY | libc::ENOSYS), _) => {
-            "the filesystem has no reflinks, as XFS and Btrfs do".into()
+            "the filesystem has no reflinks (XFS and Btrfs can have them)".into()
         }
         (Operation::Share, cause @ Cause::Os(libc::EINVAL | libc::EPERM), _) => cause.to_string(),
         _ => return Err(error.into()),

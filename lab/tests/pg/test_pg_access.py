@@ -155,9 +155,9 @@ def test_a_safeguard_that_cannot_be_given_is_not_passed_over(site, source, once)
 def test_a_databases_owner_gets_no_code_run_by_the_superuser(site, source, once):
     source.sql(
         "CREATE SEQUENCE calls",
-        "CREATE FUNCTION counted(name, name) RETURNS bool LANGUAGE sql"
+        "CREATE FUNCTION counted(text, text) RETURNS bool LANGUAGE sql"
         " AS $$SELECT nextval('public.calls') < 0$$",
-        "CREATE OPERATOR = (LEFTARG = name, RIGHTARG = name, FUNCTION = counted)",
+        "CREATE OPERATOR = (LEFTARG = text, RIGHTARG = text, FUNCTION = counted)",
         "ALTER DATABASE postgres SET search_path = public, pg_catalog",
     )
     site.branch(source, "--no-start")

@@ -244,7 +244,9 @@ def test_no_branch_is_made_where_a_link_of_the_sources_leads(site, once):
     source = site.server()
     (source.data / "base").rename(site.root / "big")
     (source.data / "base").symlink_to(site.root / "big")
+    untouched = (site.root / "big").stat().st_mtime_ns
     assert "inside the source" in site.refused("branch", source.data, site.root / "big/branch")
+    assert (site.root / "big").stat().st_mtime_ns == untouched
 
 
 def test_files_that_the_server_has_moved_away_from_are_pointed_out(site, once):

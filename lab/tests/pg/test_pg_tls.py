@@ -81,7 +81,7 @@ def test_a_self_signed_certificate_expires(tls, once):
     expired = output("openssl", "x509", "-in", tls.certificate, "-signkey", key, "-days", "-1")
     tls.certificate.write_text(expired + "\n")
     tls.start("trust")
-    assert "expired" in tls.refusal(f"sslmode=verify-full&sslrootcert={tls.certificate}")
+    assert "expired" in tls.refusal(f"sslmode=verify-full&sslrootcert={tls.certificate}").lower()
 
 
 def test_what_the_environment_demands_of_tls_is_given_or_refused(tls, once):
