@@ -73,7 +73,6 @@ impl Branch {
         task: &Task<'_>,
     ) -> Result<(Self, Outcome)> {
         let began = Instant::now();
-        settings::check(options)?;
         if offcopy_core::unstable::sys::is_root() {
             bail!(
                 Unsupported,
@@ -217,15 +216,25 @@ impl Branch {
         self.record.write(&self.path)
     }
 
-    /// Ends the server, and removes the branch's folder and its tablespaces. A folder that is a
-    /// mount point, or lies where the user may not write, stays, empty.
-    pub fn remove(mut self, task: &Task<'_>) -> Result<()> {
+    /// Ends the server, and removes the branch's folder and its tablespaces.
+    ///
+    /// What others have put in the folder stays, and a note says so. A folder that is a mount
+    /// point, or lies where the user may not write, stays too, empty.
+    pub fn remove(mut self, task: &Task<'_>) -> Result<Outcome> {
         let _lock = self.lock()?;
         self.clear(task)?;
+        let mut outcome = Outcome::default();
+        if let Some(other) = files::list(&self.path)?.first() {
+            outcome.note(format!(
+                "the branch is gone, but its folder stays for files that offcopy did not make, \
+                 such as {other:?}"
+            ));
+            return Ok(outcome);
+        }
         let stays = |errno| matches!(errno, libc::EBUSY | libc::EACCES | libc::EPERM);
         match fs::remove_dir(&self.path) {
-            Err(error) if error.raw_os_error().is_some_and(stays) => Ok(()),
-            result => result.at("remove", &self.path),
+            Err(error) if error.raw_os_error().is_some_and(stays) => Ok(outcome),
+            result => result.at("remove", &self.path).map(|()| outcome),
         }
     }
 
@@ -250,10 +259,12 @@ impl Branch {
         self.relink()?;
         self.make_socket_directory()?;
         settings::write_address(&data, &self.socket_directory(), self.port())?;
-        server::start(&self.record.contents.bindir, &data, &self.log(), task).inspect_err(|_| {
-            // The failure to start is the one to report.
-            let _ = self.remove_spare_socket_directory(&task.relentless());
-        })
+        server::start(&self.record.contents.bindir, &data, &self.log_file(), task).inspect_err(
+            |_| {
+                // The failure to start is the one to report.
+                let _ = self.remove_spare_socket_directory(&task.relentless());
+            },
+        )
     }
 
     pub(crate) fn is_recorded_in(folder: &Path) -> bool {
@@ -299,7 +310,7 @@ impl Branch {
     }
 
     /// The file that its server logs to.
-    pub fn log(&self) -> PathBuf {
+    pub fn log_file(&self) -> PathBuf {
         self.path.join("server.log")
     }
 
