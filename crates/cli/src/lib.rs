@@ -12,6 +12,7 @@ mod gnu;
 mod image;
 mod lists;
 mod manual;
+mod memory;
 mod pfutils;
 #[cfg(feature = "pg")]
 mod pg;
@@ -109,6 +110,7 @@ pub fn definition() -> clap::Command {
 
 /// Runs the command that the program's name or first arguments choose, and returns its status.
 pub fn main(mut arguments: Vec<OsString>) -> u8 {
+    memory::fit_address_space();
     let program = if arguments.is_empty() { OsString::new() } else { arguments.remove(0) };
     let name = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or_default();
     if name == "pfutils" {

@@ -38,6 +38,19 @@ def test_one_tree_under_two_mounts_is_refused(scratch, mount, bind, way, command
         assert (backing / "tree/file").read_text() == "only copy"
 
 
+@pytest.mark.parametrize("command", [["cp", "-a"], ["mv"]])
+def test_a_destination_in_a_bind_mount_of_a_part_of_the_source_is_refused(
+    scratch, mount, bind, command
+):
+    tree = mount("tmpfs") / "tree"
+    (tree / "inner").mkdir(parents=True)
+    (tree / "file").write_text("only copy")
+    bound = bind(tree / "inner", scratch / "bound")
+    done = offcopy(*command, tree, bound)
+    assert done.returncode == 1 and "itself" in done.stderr, done
+    assert sorted(os.listdir(tree)) == ["file", "inner"] and os.listdir(bound) == []
+
+
 def test_the_root_of_a_chroot_is_refused_under_every_name(mount, bind):
     root = mount("tmpfs")
     shutil.copy(os.environ["OFFCOPY"], root / "rm")

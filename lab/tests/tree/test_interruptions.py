@@ -1,5 +1,6 @@
 """Full disks, Ctrl-C, kill -9, power cuts, races and tight limits. KILLS=100 runs a campaign."""
 
+import contextlib
 import json
 import os
 import pty
@@ -15,7 +16,7 @@ import pytest
 
 from labkit import trees
 from labkit.commands import differences, offcopy, report
-from labkit.storage import power_cut, run
+from labkit.storage import mounted, power_cut, run
 
 KILLS = int(os.environ.get("KILLS", "15"))
 
@@ -105,21 +106,53 @@ def test_a_killed_copy_never_leaves_a_full_size_file_without_its_data(mount):
 
 
 @pytest.mark.parametrize("kind", ["xfs", "ext4"])
-@pytest.mark.parametrize("command", [["cp", "-a", "--fsync"], ["mv"]])
+@pytest.mark.parametrize("command", [["cp", "-a", "--fsync"], ["mv"], ["sync", "--fsync"]])
 @pytest.mark.parametrize("folders", [2, 60])
 def test_what_was_acknowledged_survives_a_power_cut(mount, kind, command, folders):
     top, target = mount("tmpfs"), mount(kind, "512M")
     trees.source_tree(top / "tree", random.Random(1), folders)
     (top / "tree/link").symlink_to("d0")
     run("cp", "-a", top / "tree", top / "model")
-    report(*command, top / "tree", target)
+    report(*command, top / "tree", target / "tree")
     (target / "unflushed").write_text("this shows that the cut loses what it may")
     power_cut(target)
     assert differences(top / "model", target / "tree") == []
     assert not (target / "unflushed").exists() or not (target / "unflushed").read_text()
 
 
-@pytest.mark.parametrize("command", ["cp", "mv", "rm"])
+@pytest.mark.parametrize("kind", ["xfs", "ext4"])
+@pytest.mark.parametrize("flag", ["--fsync", "--consume"])
+def test_a_join_that_was_acknowledged_survives_a_power_cut(mount, kind, flag):
+    top = mount(kind, "512M")
+    trees.fill(top / "parts", 5, random.Random(1), 1 << 20)
+    parts = sorted((top / "parts").iterdir())
+    whole = b"".join(part.read_bytes() for part in parts)
+    report("cat", flag, *parts, "-o", top / "out")
+    power_cut(top)
+    assert (top / "out").read_bytes() == whole
+
+
+@pytest.mark.parametrize("layered", [False, True])
+def test_files_are_left_to_syncfs_only_where_it_reports_failures(stack, mount, source, layered):
+    target = top = mount("ext4", "512M")
+    if layered:
+        layers = {name: top / name for name in ("lowerdir", "upperdir", "workdir")}
+        for layer in layers.values():
+            layer.mkdir()
+        options = ",".join(f"{name}={layer}" for name, layer in layers.items())
+        target = top / "merged"
+        stack.enter_context(mounted(target, "mount", "-t", "overlay", "-o", options, "x", target))
+    log, files = source.parent / "log", len(contents(source))
+    trace = ["strace", "-f", "-o", log, "-e", "trace=fsync,syncfs", os.environ["OFFCOPY"]]
+    run(*trace, "cp", "-r", "--fsync", source, target)
+    calls = re.findall(r"(fsync|syncfs)\(", log.read_text())
+    if layered:
+        assert "syncfs" not in calls and len(calls) > files
+    else:
+        assert calls[-2:] == ["syncfs", "fsync"] and len(calls) < files
+
+
+@pytest.mark.parametrize("command", ["cp", "mv", "rm", "sync"])
 def test_a_tree_that_is_tampered_with_leads_nowhere_outside(mount, source, command):
     work, target, stop = mount("tmpfs"), mount("tmpfs"), threading.Event()
     outside = work / "outside"
@@ -146,10 +179,13 @@ def test_a_tree_that_is_tampered_with_leads_nowhere_outside(mount, source, comma
 
     for number in range(10):
         tree, copy = shutil.copytree(source, work / f"tree{number}"), target / f"tree{number}"
+        if command == "sync":
+            shutil.copytree(source, copy, copy_function=shutil.copy)
         stop.clear()
         thread = threading.Thread(target=tamper, args=([tree, copy],))
         thread.start()
         arguments = {"cp": ["-a", tree, copy], "mv": [tree, copy], "rm": ["-r", tree]}
+        arguments["sync"] = ["--delete", tree, copy]
         done = offcopy(command, *arguments[command])
         stop.set()
         thread.join()
@@ -159,13 +195,47 @@ def test_a_tree_that_is_tampered_with_leads_nowhere_outside(mount, source, comma
         assert not {path.read_bytes() for path in copies} & {*secrets.values()}
 
 
-@pytest.mark.parametrize("limit", ["--nofile=20", "--nproc=3", f"--as={96 << 20}"])
+def test_parts_that_change_meanwhile_are_joined_whole_or_kept(mount):
+    top, rng, outcomes = mount("tmpfs"), random.Random(1), []
+    view = mount("lagfs", top, rtt_us=300)
+    for number in range(20):
+        folder = top / str(number)
+        trees.fill(folder, 30, rng, 1 << 16)
+        parts = sorted(folder.iterdir())
+        before = [part.read_bytes() for part in parts]
+        job = start("cat", "--consume", *parts, "-o", view / f"{number}.out")
+        time.sleep(rng.uniform(0, 0.03))
+        index, size = rng.randrange(len(parts)), rng.randrange(1 << 17)
+        with contextlib.suppress(FileNotFoundError):
+            os.truncate(parts[index], size)
+        outcomes.append(job.wait(timeout=60))
+        after = [*before[:index], before[index][:size].ljust(size, b"\0"), *before[index + 1 :]]
+        if (top / f"{number}.out").exists():
+            assert (top / f"{number}.out").read_bytes() in (b"".join(before), b"".join(after))
+        else:
+            assert outcomes[-1] == 1 and [part.read_bytes() for part in parts] == after
+    assert set(outcomes) <= {0, 1}
+
+
+@pytest.mark.parametrize(
+    "limit", ["--nofile=20", "--nproc=3", *(f"--as={size << 20}" for size in (48, 96, 200))]
+)
 def test_a_tight_limit_changes_only_the_speed(scratch, mount, source, limit):
     backing, user = mount("tmpfs"), 54323
+    trees.numbered_blocks(source / "large", random.Random(1), 40)
     run("chown", "-R", f"{user}:{user}", source)
     view, program = mount("lagfs", backing, rtt_us=300), shutil.copy(os.environ["OFFCOPY"], scratch)
     limited = ["prlimit", limit, program]
-    subprocess.run([*limited, "cp", "-r", source, view], user=user, group=user, check=True)
-    assert contents(backing / "tree") == contents(source)
+    files = sorted(path for path in source.rglob("*") if path.is_file())
+    whole = b"".join(file.read_bytes() for file in files)
+    for arguments in [
+        ["cp", "-r", source, view / "copied"],
+        ["sync", "-j200", source, view / "synced"],
+        ["cmp", source, view / "synced"],
+        ["cat", *files, "-o", view / "joined"],
+    ]:
+        subprocess.run([*limited, *arguments], user=user, group=user, check=True)
+    assert contents(backing / "copied") == contents(backing / "synced") == contents(source)
+    assert (backing / "joined").read_bytes() == whole
     subprocess.run([*limited, "rm", "-r", source], user=user, group=user, check=True)
     assert not source.exists()

@@ -77,6 +77,10 @@ impl Preserve {
     pub fn links(self, links: bool) -> Self {
         Self { links, ..self }
     }
+
+    pub(crate) fn needs_only_times(self) -> bool {
+        [self.mode, self.owner, self.xattrs] == [Keep::No; 3]
+    }
 }
 
 /// One side of a copy of attributes.
@@ -120,11 +124,16 @@ pub(crate) fn stays_behind(name: &CStr) -> bool {
 impl Attributes<'_> {
     /// Sets everything but the times. Failures are reported here; returns whether none counted.
     pub fn apply(&self) -> bool {
+        self.apply_to(None)
+    }
+
+    /// The same, where the destination's owner and mode may be known already.
+    pub fn apply_to(&self, known: Option<Metadata>) -> bool {
         let Preserve { mode, owner, xattrs, .. } = self.preserve;
-        if [mode, owner, xattrs] == [Keep::No; 3] && self.lent_mode == 0 {
+        if self.preserve.needs_only_times() && self.lent_mode == 0 {
             return true;
         }
-        let now = match self.destination.inode.stat() {
+        let now = match known.map_or_else(|| self.destination.inode.stat(), Ok) {
             Ok(now) => now,
             Err(errno) => return self.failed(Keep::Required, self.error(Operation::Stat, errno)),
         };

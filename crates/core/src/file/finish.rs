@@ -26,7 +26,7 @@ impl Output<'_> {
         let times_last = is_copy
             && named.preserve.times != Keep::No
             && self.filesystem(engine) == Filesystem::Fuse;
-        let complete = !is_copy || (open.apply() & (times_last || open.apply_times()));
+        let complete = !is_copy || (open.apply_to(self.noted) & (times_last || open.apply_times()));
         let flushed = match flush {
             Flush::Never => Ok(()),
             Flush::WithJob => engine.flusher.flush(&engine.run, self.on_device()),

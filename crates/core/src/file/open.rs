@@ -74,6 +74,8 @@ pub(crate) struct Output<'a> {
     device: u64,
     /// The metadata of a destination that was there before.
     pub existing: Option<Metadata>,
+    /// The owner and mode that it was created with.
+    pub(super) noted: Option<Metadata>,
 }
 
 impl<'a> Output<'a> {
@@ -116,7 +118,7 @@ impl<'a> Output<'a> {
         let fd = fd.map_err(|errno| entry.error(Operation::Create, errno))?;
         // The device only keys what is remembered about a filesystem, so any value is safe.
         let device = device.or_else(|| Some(sys::stat(fd.as_fd()).ok()?.identity.device));
-        Ok(Self { entry, fd, device: device.unwrap_or(u64::MAX), existing: None })
+        Ok(Self { entry, fd, device: device.unwrap_or(u64::MAX), existing: None, noted: None })
     }
 
     /// Opens a destination that exists, without changing it yet.
@@ -124,7 +126,13 @@ impl<'a> Output<'a> {
         let flags = if follow { OFlags::WRONLY } else { OFlags::WRONLY | OFlags::NOFOLLOW };
         let fd = open_patiently(engine, entry, flags);
         let fd = fd.map_err(|errno| open_error(entry, Operation::Create, errno))?;
-        Self { entry, fd, device: u64::MAX, existing: None }.examined()
+        Self { entry, fd, device: u64::MAX, existing: None, noted: None }.examined()
+    }
+
+    /// Looks at a new file now, while a network client still has the answer from creating it.
+    /// After a write, it would flush the file and ask its server. A failure is met again later.
+    pub fn noting_attributes(self) -> Self {
+        Self { noted: sys::stat(self.fd()).ok(), ..self }
     }
 
     fn examined(self) -> Result<Self> {

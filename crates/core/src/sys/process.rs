@@ -12,6 +12,10 @@ use super::{Call, Errno, Result, call_once};
 /// Enough for a listing buffer and a caller's callback, yet hundreds fit in a small container.
 pub const STACK: usize = 512 << 10;
 
+/// What stacks must leave to the buffers of threads that have started. Failing to get a thread
+/// costs speed, where failing to get memory ends the process.
+const HEADROOM: usize = 40 << 20;
+
 /// Starts a thread, which a limit on threads or memory may refuse.
 pub fn spawn<'scope>(
     scope: &'scope Scope<'scope, '_>,
@@ -26,9 +30,23 @@ pub fn spawn<'scope>(
         }
     };
     call_once(Call::Spawn, c"", 0, |_| {
+        if !has_headroom() {
+            return Err(Errno::NOMEM);
+        }
         Builder::new().stack_size(STACK).spawn_scoped(scope, body).map_err(|_| Errno::AGAIN)
     })
     .map(drop)
+}
+
+/// Whether a limit on the address space leaves [`HEADROOM`].
+fn has_headroom() -> bool {
+    let mut room = Vec::<u8>::new();
+    !is_address_space_limited() || std::hint::black_box(&mut room).try_reserve(HEADROOM).is_ok()
+}
+
+/// Whether `ulimit -v` is in force.
+pub fn is_address_space_limited() -> bool {
+    process::getrlimit(Resource::As).current.is_some()
 }
 
 /// Gives the calling thread its own copy of its credentials, unchanged. Every open file counts a

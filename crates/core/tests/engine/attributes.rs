@@ -69,3 +69,33 @@ fn permissions_are_never_wider_during_the_copy_than_at_its_end() {
         assert_eq!(widest.load(Relaxed), 0o600);
     }
 }
+
+#[test]
+fn a_new_folder_is_private_until_it_is_finished_so_its_files_need_no_chmod() {
+    let scratch = Scratch::new();
+    (0..10).for_each(|name| chmod(scratch.file(format!("a/{name}"), "data"), 0o644 & !umask()));
+    chmod(scratch.path("a"), 0o755);
+    let (chmods, folder) = (Arc::new(AtomicU32::new(0)), scratch.path("b"));
+    let counted = Arc::clone(&chmods);
+    let hook = move |at: Attempt<'_>| {
+        match at.call {
+            Call::Chmod => _ = counted.fetch_add(1, Relaxed),
+            Call::Create | Call::Close => assert_eq!(mode(&folder), 0o700),
+            _ => {}
+        }
+        Fault::None
+    };
+    let copy = || Job::new().copy(scratch.path("a"), scratch.path("b"), &CopyOptions::archive());
+    assert!(without_sharing(hook, copy).is_success());
+    assert_eq!(snapshot(&scratch.path("b")), snapshot(&scratch.path("a")));
+    assert_eq!(chmods.load(Relaxed), 1);
+}
+
+#[test]
+fn a_copy_that_fails_before_it_has_its_owner_stays_private() {
+    let scratch = Scratch::new();
+    chmod(scratch.file("a/f", "data"), 0o644);
+    let copy = || Job::new().copy(scratch.path("a"), scratch.path("b"), &CopyOptions::archive());
+    assert!(!without_sharing(failing(&[Call::Offload, Call::Read], Errno::IO), copy).is_success());
+    assert_eq!(mode(scratch.path("b/f")), 0o600);
+}

@@ -36,6 +36,8 @@ pub(in crate::ops) struct Folder {
     pub(super) operand: usize,
     pub(super) device: u64,
     pub(super) passes_on_acl: bool,
+    /// Whether nobody else can reach into the destination until all in it is finished.
+    pub(super) is_private: bool,
 }
 
 enum Contents {
@@ -121,6 +123,7 @@ impl Copier<'_> {
             operand: item.operand,
             device: made.identity.device,
             passes_on_acl,
+            is_private: created.is_some() && made.mode & 0o077 == 0,
         };
         Ok(Visit::Descend { folder, lanes: lanes_between(from, filesystem) })
     }

@@ -268,7 +268,12 @@ impl Copier<'_> {
         // Until it has the source's group and access control list, these bits mean other people.
         let private = preserve.owner != Keep::No || preserve.mode != Keep::No;
         let withheld = if private { plain & 0o077 } else { 0 };
-        InitialMode { mode: (plain | needed) & !withheld, lent: needed & !plain, withheld }
+        InitialMode {
+            mode: (plain | needed) & !withheld,
+            lent: needed & !plain,
+            withheld,
+            early: 0,
+        }
     }
 
     pub(super) fn same_file(&self, item: Item<'_>) -> Error {
@@ -281,6 +286,15 @@ pub(super) struct InitialMode {
     pub mode: u32,
     pub lent: u32,
     pub withheld: u32,
+    /// Permissions that only a private directory keeps from meaning the wrong people.
+    pub early: u32,
+}
+
+impl InitialMode {
+    /// Withholds nothing, which saves most files a `chmod`.
+    pub fn in_private_directory(self) -> Self {
+        Self { mode: self.mode | self.withheld, withheld: 0, early: self.withheld, ..self }
+    }
 }
 
 /// Makes a link. With `replace`, one that is in the way is replaced atomically.

@@ -48,11 +48,15 @@ impl Copier<'_> {
     ) -> Result<(Output<'a>, InitialMode)> {
         let is_free = item.parent.is_some_and(|dir| dir.is_known_free(item.destination, turn));
         let create = if is_free { Output::create_known_free } else { Output::create };
-        let modes = self.initial_mode(source);
+        let mut modes = self.initial_mode(source);
+        if item.parent.is_some_and(|parent| parent.is_private) {
+            modes = modes.in_private_directory();
+        }
         let device = item.parent.map(|parent| parent.device);
         let created = create(self.engine, item.destination, modes.mode, device);
         turn.release();
-        Ok((created?, modes))
+        let sets_more_than_times = !self.options.for_files().needs_only_times();
+        Ok((if sets_more_than_times { created?.noting_attributes() } else { created? }, modes))
     }
 
     /// Opens and empties what is there, or returns `None` if it is gone.
@@ -112,14 +116,25 @@ impl Copier<'_> {
         scratch: &mut Scratch,
     ) -> Result<bool> {
         let (engine, destination) = (self.engine, item.destination);
+        // A copy that is left without its attributes will not stay behind a private directory.
+        let withhold = |output: &Output<'_>| {
+            if modes.early != 0 {
+                // Another failure is being reported.
+                let _ = Inode::Open(output.fd()).set_mode(modes.mode & !modes.early);
+            }
+        };
         if self.options.method == Method::Copy {
             match output.fill(engine, input, self.options.data, scratch) {
                 Ok(bytes) => engine.run.emit(Event::Copied { destination, bytes }),
-                Err(error) => return Err(abandon(output, error)),
+                Err(error) => {
+                    withhold(&output);
+                    return Err(abandon(output, error));
+                }
             }
             if self.options.verify
                 && let Err(error) = output.verify(engine, input, scratch)
             {
+                withhold(&output);
                 // A copy that merely could not be checked may be the only one, as from a pipe.
                 if error.operation() != Operation::Verify || *error.cause() == Cause::Mismatch {
                     output.discard();

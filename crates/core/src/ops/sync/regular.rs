@@ -42,7 +42,7 @@ impl Syncer<'_> {
         }
         let staged = Staged::unique(destination);
         let device = leaf.item.target().map(|target| target.metadata.identity.device);
-        let output = Output::create(engine, staged.entry(), 0o600, device)?;
+        let output = Output::create(engine, staged.entry(), 0o600, device)?.noting_attributes();
         let filled = output.fill(engine, input, self.options.data, scratch);
         let placed = match filled {
             Ok(bytes) => self.complete(leaf, input, (output, bytes), &staged, scratch),

@@ -12,10 +12,11 @@ pub(in crate::ops) struct Terms {
     is_fresh: bool,
     names_are_safe: bool,
     passes_on_acl: bool,
+    is_private: bool,
     operand: usize,
 }
 
-wire!(struct Terms { source, destination, is_fresh, names_are_safe, passes_on_acl, operand });
+wire!(struct Terms { source, destination, is_fresh, names_are_safe, passes_on_acl, is_private, operand });
 
 impl Folder {
     pub(in crate::ops::copy) fn terms(&self) -> Terms {
@@ -25,6 +26,7 @@ impl Folder {
             is_fresh: self.is_fresh(),
             names_are_safe: self.names_are_safe.get() == Some(&true),
             passes_on_acl: self.passes_on_acl,
+            is_private: self.is_private,
             operand: self.operand,
         }
     }
@@ -47,6 +49,7 @@ impl Folder {
             operand: terms.operand,
             device: own.device,
             passes_on_acl: terms.passes_on_acl,
+            is_private: terms.is_private,
         })
     }
 }
