@@ -1,12 +1,12 @@
 //! Putting, copying, tagging and deleting objects.
 
 use s3s::dto::{self, CopyObjectInput, CopyObjectOutput, CopySource, PutObjectInput};
-use s3s::{S3Error, S3Request, S3Response, S3Result, s3_error};
+use s3s::{S3Request, S3Response, S3Result, s3_error};
 
 use super::reply::{self, with_checksum};
 use super::request::{self, Expected, conditions, labels, receive, seconds, verify_xml};
 use super::{Reply, no_such_version};
-use crate::store::{Bucket, Conditions, Key, Store};
+use crate::store::{Conditions, Key, Removal, Store};
 
 const MOST_DELETES: usize = 1000;
 
@@ -83,7 +83,7 @@ pub fn delete(
     Ok(S3Response::new(Default::default()))
 }
 
-fn delete_one(bucket: &Bucket<'_>, object: &dto::ObjectIdentifier) -> S3Result<()> {
+fn delete_one<'a>(removal: &mut Removal<'a>, object: &'a dto::ObjectIdentifier) -> S3Result<()> {
     if object.version_id.as_deref().is_some_and(|id| id != "null") {
         return Err(no_such_version());
     }
@@ -93,7 +93,7 @@ fn delete_one(bucket: &Bucket<'_>, object: &dto::ObjectIdentifier) -> S3Result<(
         if_size: object.size.map(|size| size as u64),
         ..Conditions::default()
     };
-    bucket.delete_object(Key::new(&object.key)?, &conditions).map_err(S3Error::from)
+    Ok(removal.add(Key::new(&object.key)?, &conditions)?)
 }
 
 pub fn delete_many(
@@ -105,9 +105,11 @@ pub fn delete_many(
     if list.objects.len() > MOST_DELETES {
         return Err(s3_error!(MalformedXML, "One request may delete 1000 objects."));
     }
+    let mut removal = bucket.removal();
+    let outcomes = Vec::from_iter(list.objects.iter().map(|one| delete_one(&mut removal, one)));
+    removal.finish()?;
     let (mut deleted, mut errors) = (Vec::new(), Vec::new());
-    for object in list.objects {
-        let outcome = delete_one(&bucket, &object);
+    for (object, outcome) in list.objects.into_iter().zip(outcomes) {
         let (key, version_id) = (Some(object.key), object.version_id);
         match outcome {
             Ok(()) if list.quiet == Some(true) => {}

@@ -89,16 +89,20 @@ impl Bucket<'_> {
             return Err(not_empty("The bucket you tried to delete is not empty."));
         }
         let _alone = self.store.buckets.write().unwrap_or_else(PoisonError::into_inner);
-        let occupied = || not_empty("The bucket's folder is not empty; it may hold links.");
+        let occupied = || not_empty("The bucket's folder holds something that is no object.");
         for (name, _) in self.dir.names().doing("list the bucket")? {
             if !is_private(&name) && !self.remove_if_hollow(&self.dir, &format!("{name}/")) {
                 return Err(occupied());
             }
         }
-        for private in [PRIVATE, VERSITY_PRIVATE] {
+        // Uploads must outlast a refusal.
+        let own = [PRIVATE, VERSITY_PRIVATE];
+        if !self.dir.holds_only(&own).doing("list the bucket")? {
+            return Err(occupied());
+        }
+        for private in own {
             self.dir.discard(private).doing("remove the bucket's uploads")?;
         }
-        self.store.uploads.forget_bucket(&self.name);
         match self.store.root.remove_dir(&self.name) {
             Err(Errno::NOTEMPTY | Errno::EXIST) => Err(occupied()),
             Err(Errno::NOENT) => Err(no_such_bucket()),

@@ -73,7 +73,9 @@ impl Bucket<'_> {
         let size = source.summary.size;
         self.store.copy(&source.file, 0..size, &file, 0)?;
         source.check_unchanged()?;
-        let had = source.summary.checksum.as_ref().map(|checksum| checksum.algorithm);
+        // Whoever asks for a checksum gets one of the bytes, and not of the source's parts.
+        let had = source.summary.checksum.as_ref().filter(|checksum| !checksum.is_composite());
+        let had = had.map(|checksum| checksum.algorithm);
         let (content, parts) = match source.summary.content() {
             Some(content) if algorithm.is_none() || algorithm == had => {
                 let mut parts = source.details.parts.clone();

@@ -118,12 +118,18 @@ impl Dir {
     // The listing's large buffer must stay out of the frames of recursive callers.
     #[inline(never)]
     pub fn next_names(&self, each: &mut dyn FnMut(&str, Kind)) -> Result<bool> {
+        let mut outcome = Ok(());
         let listed = sys::list(self.as_fd(), |listed| {
             let Ok(name) = listed.name.to_str() else { return };
-            if let Some(kind) = listed.kind.or_else(|| self.stat(name).ok().map(|stat| stat.kind)) {
-                each(name, kind);
+            let look = || found(self.stat(name).map(|stat| stat.kind));
+            match listed.kind.map_or_else(look, |kind| Ok(Some(kind))) {
+                Ok(Some(kind)) => each(name, kind),
+                Ok(None) => {}
+                // To leave the name out would tell a client that syncs that it was deleted.
+                Err(errno) => outcome = Err(errno),
             }
         });
+        outcome?;
         // A folder that has been removed meanwhile was empty.
         Ok(found(listed)?.flatten().is_some())
     }
@@ -139,6 +145,20 @@ impl Dir {
     pub fn names(&self) -> Result<Vec<(String, Kind)>> {
         let mut names = Vec::new();
         self.each_name(|name, kind| names.push((name.to_owned(), kind))).map(|()| names)
+    }
+
+    /// Whether it has no name but these, counting those that are not UTF-8.
+    pub fn holds_only(&self, names: &[&str]) -> Result<bool> {
+        let Some(own) = found(self.dir("."))? else { return Ok(true) };
+        let mut holds_only = true;
+        loop {
+            let listed = sys::list(own.as_fd(), |listed| {
+                holds_only &= listed.name.to_str().is_ok_and(|name| names.contains(&name));
+            });
+            if found(listed)?.flatten().is_none() || !holds_only {
+                return Ok(holds_only);
+            }
+        }
     }
 
     pub fn sync(&self) -> Result<()> {

@@ -11,7 +11,9 @@ const LONGEST_NAME: usize = 255;
 
 /// Whether a name at the top of a bucket is hidden. Case is ignored as some filesystems ignore it.
 pub fn is_private(name: &str) -> bool {
-    name.eq_ignore_ascii_case(PRIVATE) || name.eq_ignore_ascii_case(VERSITY_PRIVATE)
+    // Through capitals, since they fold letters such as the long s to ASCII too.
+    name.starts_with('.')
+        && matches!(&*name.to_uppercase().to_ascii_lowercase(), PRIVATE | VERSITY_PRIVATE)
 }
 
 pub fn is_bucket_name(name: &str) -> bool {
@@ -72,7 +74,8 @@ mod tests {
     fn a_key_that_would_leave_its_bucket_or_alias_another_is_refused() {
         let long = "x".repeat(256);
         let aliases = ["", "/", "/a", "a//b", "a//", ".", "..", "../a", "a/../b", "a/./", "a\0"];
-        for text in aliases.into_iter().chain([".offcopy-s3/x", ".SGWTMP", &long]) {
+        for text in aliases.into_iter().chain([".offcopy-s3/x", ".SGWTMP", ".oﬀcopy-ſ3", &long])
+        {
             assert!(Key::new(text).is_err(), "{text:?}");
         }
         assert_eq!(Key::new("a/..b/c/").unwrap().split(), ("a/..b/", "c"));

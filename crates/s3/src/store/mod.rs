@@ -20,6 +20,7 @@ mod names;
 mod object;
 mod publish;
 mod record;
+mod removal;
 #[cfg(test)]
 mod tests;
 mod upload;
@@ -36,7 +37,6 @@ use offcopy_core::{Cancel, Job};
 use rustix::fs::FlockOperation;
 use serde::{Deserialize, Serialize};
 
-pub use bucket::Bucket;
 pub use condition::Conditions;
 pub use digest::{Algorithm, Checksum, Claims, Digester, hex};
 pub use disk::File;
@@ -49,6 +49,7 @@ pub use listing::{Page, Query};
 pub use locks::lock;
 pub use object::Object;
 pub use record::{Labels, Map, Summary};
+pub use removal::Removal;
 pub use upload::{Checksumming, Completion, ListedPart};
 
 /// The version of everything that the gateway stores.

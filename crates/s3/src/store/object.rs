@@ -1,13 +1,12 @@
-//! Finding, reading, relabelling and removing objects.
+//! Finding, reading and relabelling objects.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use offcopy_core::unstable::sys::{self, Errno, Inode};
+use offcopy_core::unstable::sys::{self, Errno};
 use offcopy_core::{Kind, Metadata};
 
 use super::bucket::Bucket;
-use super::condition::Conditions;
 use super::disk::{self, Dir, File, found};
 use super::error::{Code, Doing, Error, Result};
 use super::key::Key;
@@ -121,62 +120,5 @@ impl Bucket<'_> {
         self.store.flush(file.as_fd()).doing("flush the object")?;
         self.drop_overflow(key, overflow.as_deref());
         Ok(())
-    }
-
-    /// Removes an object, and the folders that only it needed. A missing one is no error.
-    pub fn delete_object(&self, key: Key<'_>, conditions: &Conditions) -> Result<()> {
-        let key_lock = self.store.keys.lock(&self.name, key);
-        let Some(dir) = self.folder_of(key)? else { return Ok(()) };
-        let name = key.split().1;
-        let Some(old) = self.find_in(&dir, name, key.is_folder())? else { return Ok(()) };
-        conditions.check(Some(&old.summary()))?;
-        match (&old.file, key.is_folder()) {
-            (Some(folder), true) => {
-                for attribute in [versity::ETAG, record::ATTRIBUTE] {
-                    match Inode::Open(folder.as_fd()).remove_xattr(attribute) {
-                        Err(Errno::NODATA) => {}
-                        removed => removed.doing("remove the folder's extended attribute")?,
-                    }
-                }
-                self.store.flush(folder.as_fd())
-            }
-            _ => found(dir.unlink(name)).and_then(|_| self.store.flush_dir(&dir)),
-        }
-        .doing("remove the object")?;
-        self.drop_overflow(key, old.overflow());
-        drop((old, key_lock));
-        self.prune(if key.is_folder() { Some(key) } else { key.parent() });
-        Ok(())
-    }
-
-    /// Removes empty folders from `folder` upwards. One that stays is not listed, so a failure
-    /// does no harm.
-    pub(super) fn prune(&self, mut folder: Option<Key<'_>>) {
-        while let Some(key) = folder
-            && let Ok(Some(parent)) = self.folder_of(key)
-            && self.remove_unmarked(&parent, key)
-        {
-            folder = key.parent();
-        }
-    }
-
-    fn remove_unmarked(&self, parent: &Dir, folder: Key<'_>) -> bool {
-        // Whoever holds the lock is about to mark the folder, or to prune it.
-        let Some(_key) = self.store.keys.try_lock(&self.name, folder) else { return false };
-        let name = folder.split().1;
-        parent.dir(name).and_then(|dir| is_marked(&dir)) == Ok(false)
-            && parent.remove_dir(name).is_ok()
-    }
-
-    /// Removes a folder if it holds only folders and none is an object. Says whether it did.
-    pub(super) fn remove_if_hollow(&self, parent: &Dir, folder: &str) -> bool {
-        let Ok(key) = Key::new(folder) else { return false };
-        let Ok(dir) = parent.dir(key.split().1) else { return false };
-        let Ok(names) = dir.names() else { return false };
-        names.iter().all(|(_, kind)| *kind == Kind::Directory)
-            && names
-                .iter()
-                .all(|(name, _)| self.remove_if_hollow(&dir, &format!("{folder}{name}/")))
-            && self.remove_unmarked(parent, key)
     }
 }

@@ -1,6 +1,7 @@
 //! Turning an upload into its object.
 
 use offcopy_core::unstable::MOVE_BLOCK;
+use offcopy_core::unstable::sys::Errno;
 
 use super::log::{Part, Place};
 use super::{Checksumming, DATA, State, Upload, spill};
@@ -97,21 +98,30 @@ impl Bucket<'_> {
     /// as long as the object is the one that this upload made.
     pub fn complete_upload(&self, key: Key<'_>, id: &str, asked: &Completion) -> Result<Summary> {
         match self.upload(key, id).and_then(|upload| upload.complete(key, asked)) {
-            Err(error) if error.is(Code::NoSuchUpload) => {
-                let etag = multipart_etag(asked.parts.iter().map(|part| part.etag.as_str()));
-                let made = self.made_by(key, id).filter(|summary| summary.etag == etag);
-                let summary = made.ok_or(error)?;
-                // The first attempt may have been killed between its rename and its flush.
-                self.flush_path(key).map(|()| summary)
-            }
+            Err(error) if error.is(Code::NoSuchUpload) => self.repeat(key, id, asked)?.ok_or(error),
             result => result,
         }
     }
 
+    /// The answer to an earlier attempt at this very Complete, if that made the object at `key`.
+    fn repeat(&self, key: Key<'_>, id: &str, asked: &Completion) -> Result<Option<Summary>> {
+        let etag = multipart_etag(asked.parts.iter().map(|part| part.etag.as_str()));
+        let made = self.made_by(key, id)?.filter(|summary| summary.etag == etag);
+        // That attempt may have ended between its rename and its flush.
+        made.map(|summary| self.flush_path(key).map(|()| summary)).transpose()
+    }
+
     /// The object at `key`, if this upload made it.
-    pub(super) fn made_by(&self, key: Key<'_>, id: &str) -> Option<Summary> {
-        let object = self.open(key).ok().filter(|_| !id.is_empty())?;
-        (object.details.parts?.upload == id).then_some(object.summary)
+    pub(super) fn made_by(&self, key: Key<'_>, id: &str) -> Result<Option<Summary>> {
+        let object = match self.open(key) {
+            // The gateway can read whatever it has made.
+            Err(error) if error.is(Code::NoSuchKey) || error.errno() == Some(Errno::ACCESS) => {
+                return Ok(None);
+            }
+            object => object?,
+        };
+        let is_own = !id.is_empty() && object.details.parts.is_some_and(|parts| parts.upload == id);
+        Ok(is_own.then_some(object.summary))
     }
 }
 
@@ -129,10 +139,22 @@ impl Upload<'_> {
         let details = Details { labels: state.head.labels.clone(), parts };
         let etag = multipart_etag(layout.iter().map(|(part, _)| part.etag.as_str()));
         let content = Content { etag, checksum };
-        let permit = bucket.permit(key, &asked.conditions)?;
+        let permit = match bucket.permit(key, &asked.conditions) {
+            // The object in the way may be this upload's own, from an attempt that failed late.
+            Err(error) if error.is(Code::PreconditionFailed) => {
+                let summary = bucket.repeat(key, &self.id, asked)?.ok_or(error)?;
+                return self.remove(&mut state).map(|()| summary);
+            }
+            permit => permit?,
+        };
 
         self.shut_out_writers(&mut state);
-        let published = if self.patch(&mut state, &layout, size)? {
+        let is_patched = self.patch(&mut state, &layout, size);
+        if is_patched.is_err() && state.is_loaded {
+            // Or each attempt would leave a full disk fuller.
+            self.discard_stray_spills(&state);
+        }
+        let published = if is_patched? {
             let data = self.dir.update(DATA).doing("open the upload")?;
             if state.data_len != size {
                 data.resize(size).doing("set the object's size")?;

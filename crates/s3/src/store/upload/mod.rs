@@ -16,7 +16,7 @@ mod placement;
 mod relocate;
 mod survey;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -92,7 +92,8 @@ struct Shared {
     era: RwLock<u64>,
 }
 
-/// The uploads in use, by bucket and id.
+/// The uploads in use, by bucket and id. One is never forgotten while a request has it: with two
+/// states for one upload, neither would shut out the other's writers.
 #[derive(Default)]
 pub(super) struct Uploads(Mutex<HashMap<(String, String), Arc<Shared>>>);
 
@@ -103,10 +104,6 @@ impl Uploads {
             known.retain(|_, shared| Arc::strong_count(shared) > 1);
         }
         Arc::clone(known.entry((bucket.into(), id.into())).or_default())
-    }
-
-    pub fn forget_bucket(&self, bucket: &str) {
-        lock(&self.0).retain(|(known, _), _| known != bucket);
     }
 }
 
@@ -226,7 +223,20 @@ impl Upload<'_> {
         }
         // A killed process may have left entries unflushed, and space is reused on their word.
         self.append(state, Vec::new())?;
-        self.finish_moves(state, moving)
+        self.finish_moves(state, moving)?;
+        self.discard_stray_spills(state);
+        Ok(())
+    }
+
+    /// Frees the spill files that the log does not name. Writers must be shut out.
+    fn discard_stray_spills(&self, state: &State) {
+        let named: HashSet<_> = state.parts.values().map(|part| part.place.file_name()).collect();
+        // What stays goes with the upload.
+        let _ = self.dir.each_name(|name, _| {
+            if name.starts_with(SPILL) && !named.contains(name) {
+                let _ = self.dir.unlink(name);
+            }
+        });
     }
 
     /// Stops every writer, and waits for the writes that have begun.
@@ -248,6 +258,11 @@ impl Upload<'_> {
         let log = log.ok_or_else(no_such_upload)?;
         let written = log.write_all_at(&text, state.log_len);
         let flushed = written.and_then(|()| self.bucket.store.flush(log.as_fd()));
+        if flushed.is_err() {
+            // Linux keeps pages that it failed to write, and calls them clean. They would read as
+            // entries now, and after a power cut as a tear that hides all later ones.
+            let _ = log.resize(state.log_len);
+        }
         let closed = flushed.and_then(|()| log.close());
         closed.inspect_err(|_| self.unload(state)).doing("write the upload's log")?;
         state.log_len += text.len() as u64;

@@ -116,7 +116,9 @@ impl Bucket<'_> {
             let is_gone = |name| matches!(found(upload.dir.stat(name)), Ok(None));
             let head = upload.head()?;
             let key = head.as_ref().and_then(|head| Key::new(&head.key).ok());
-            if let Some(key) = key.filter(|key| self.made_by(*key, &upload.id).is_some()) {
+            if let Some(key) = key
+                && self.made_by(key, &upload.id)?.is_some()
+            {
                 self.flush_path(key)?;
             } else if !is_gone(LOG) && !is_gone(DATA) {
                 return Ok(());

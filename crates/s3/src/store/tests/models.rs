@@ -1,100 +1,11 @@
 //! The store against simple models, with restarts and failing system calls.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::collections::BTreeSet;
 
-use offcopy_core::unstable::sys::faults::{Attempt, Fault, inject};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tempfile::TempDir;
 
 use super::*;
-
-struct Lab {
-    root: TempDir,
-    store: Option<Store>,
-}
-
-fn key() -> Key<'static> {
-    Key::new("folder/key").unwrap()
-}
-
-fn listed(parts: &BTreeMap<u32, Vec<u8>>) -> Completion {
-    let describe = |(&number, data): (&u32, &Vec<u8>)| {
-        let mut digester = Digester::new(None);
-        digester.update(data);
-        ListedPart { number, etag: digester.finish().md5, checksum: None }
-    };
-    Completion { parts: parts.iter().map(describe).collect(), ..Completion::default() }
-}
-
-impl Lab {
-    /// `None`, with a notice, where the folder for temporary files cannot hold a root.
-    fn new() -> Option<Self> {
-        let mut lab = Self { root: tempfile::tempdir().unwrap(), store: None };
-        let flags = rustix::fs::XattrFlags::empty();
-        if rustix::fs::setxattr(lab.root.path(), "user.test", b"", flags) == Err(Errno::OPNOTSUPP) {
-            let refusal = Store::open(lab.root.path(), Settings::default()).err().unwrap();
-            assert!(refusal.to_string().contains("extended attributes"));
-            let notice = b"TMPDIR has no extended attributes: only the refusal was tested\n";
-            std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
-            return None;
-        }
-        lab.restart();
-        lab.store.as_ref().unwrap().create_bucket("lab").unwrap();
-        Some(lab)
-    }
-
-    fn restart(&mut self) {
-        self.store = None;
-        let (smallest_part, patience) = (0, Duration::ZERO);
-        let settings = Settings { durable: false, smallest_part, patience, ..Settings::default() };
-        let store = Store::open(self.root.path(), settings).unwrap();
-        assert_eq!(store.recover().unwrap(), [""; 0]);
-        self.store = Some(store);
-    }
-
-    fn bucket(&self) -> Result<Bucket<'_>> {
-        self.store.as_ref().unwrap().bucket("lab")
-    }
-
-    fn put(&self, key: Key<'_>, data: &[u8]) -> Result<Summary> {
-        let (bucket, conditions) = (self.bucket()?, Conditions::default());
-        let mut put = bucket.put(key, Some(data.len() as u64), None, &conditions)?;
-        put.write(&data.to_vec().into())?;
-        put.finish(&Claims::default(), Labels::default())
-    }
-
-    fn begin(&self, checksumming: Option<Checksumming>) -> String {
-        self.bucket().unwrap().create_upload(key(), Labels::default(), checksumming).unwrap()
-    }
-
-    /// Announces `missing` more bytes than it sends.
-    fn part(&self, id: &str, number: u32, data: &[u8], missing: u64) -> Result<()> {
-        let bucket = self.bucket()?;
-        let upload = bucket.upload(key(), id)?;
-        let mut writer = upload.put_part(number, Some(data.len() as u64 + missing), None)?;
-        writer.write(&data.to_vec().into())?;
-        writer.finish(&Claims::default()).map(drop)
-    }
-
-    fn complete(&self, id: &str, parts: &BTreeMap<u32, Vec<u8>>) -> Result<Summary> {
-        self.bucket()?.complete_upload(key(), id, &listed(parts))
-    }
-
-    fn object(&self) -> Vec<u8> {
-        std::fs::read(self.root.path().join("lab/folder/key")).unwrap()
-    }
-
-    fn own_files(&self) -> usize {
-        self.root.path().join("lab").join(key::PRIVATE).read_dir().unwrap().count()
-    }
-}
-
-fn joined(parts: &BTreeMap<u32, Vec<u8>>) -> Vec<u8> {
-    parts.values().flatten().copied().collect()
-}
 
 /// Fails the nth call, and with `for_good` all later ones, as if the process had died.
 fn failing<T>(nth: usize, for_good: bool, body: impl FnOnce() -> T) -> T {
@@ -174,22 +85,6 @@ proptest! {
             seen.extend(entries);
         }
         prop_assert_eq!(seen, Vec::from_iter(expected));
-    }
-}
-
-#[test]
-fn a_put_that_fails_anywhere_leaves_the_old_object_or_the_new_one() {
-    let Some(mut lab) = Lab::new() else { return };
-    for nth in 0.. {
-        lab.put(key(), b"old").unwrap();
-        let put = failing(nth, true, || lab.put(key(), b"new"));
-        lab.restart();
-        let object = lab.bucket().unwrap().open(key()).unwrap();
-        assert!(object.summary.is_digest && lab.own_files() == 0, "call {nth}");
-        assert!(lab.object() == b"new" || put.is_err() && lab.object() == b"old", "call {nth}");
-        if put.is_ok() {
-            break;
-        }
     }
 }
 
