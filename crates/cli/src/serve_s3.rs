@@ -11,7 +11,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use clap::{CommandFactory, Parser};
-use offcopy_s3::{Event, Gateway, Options, Request};
+use offcopy_s3::{Error, ErrorKind, Event, Gateway, GatewayOptions, Request};
 use serde_json::json;
 
 use crate::console::{Console, describe_io};
@@ -19,16 +19,27 @@ use crate::quote::{harmless, quoted};
 use crate::shared::Shared;
 use crate::{FAILURE, Invocation, MISUSE, signals};
 
+const MORE: &str = "\
+A TIME is a number with s, m, h or d, such as 90s or 7d.
+GET /_health and /_metrics need no keys.
+SIGINT or SIGTERM lets running requests finish and ends the server.
+
+Examples:
+  export ROOT_ACCESS_KEY_ID=me ROOT_SECRET_ACCESS_KEY=change-me
+  offcopy serve s3 /srv/s3
+  offcopy serve s3 /srv/s3 --listen 0.0.0.0:443 --cert chain.pem --key key.pem";
+
+const PORT: u16 = 7070;
+
 /// Serve a folder over S3: its folders are buckets, and their files are objects
 #[derive(Parser)]
-#[command(after_help = "A TIME is a number with s, m, h or d, such as 90s or 7d.\n\
-    GET /_health and /_metrics need no keys. SIGTERM stops the gateway cleanly.")]
+#[command(after_help = MORE)]
 struct Flags {
     /// The folder to serve
     root: PathBuf,
 
-    /// Where to listen; port 0 picks a free one
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7070", value_parser = address)]
+    /// Listen on PORT of 127.0.0.1, on HOST or on HOST:PORT; port 0 picks one and prints the URL
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070", value_parser = address)]
     listen: SocketAddr,
 
     /// The access key that clients must have
@@ -65,7 +76,7 @@ struct Flags {
     dir_mode: Option<u32>,
 
     /// Refuse every change, and write nothing to ROOT
-    #[arg(long)]
+    #[arg(long, short)]
     read_only: bool,
 
     /// Acknowledge writes before they are on stable storage; a power cut may lose them
@@ -90,8 +101,14 @@ struct Flags {
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-    found.ok_or_else(|| "expected a host and a port, such as 127.0.0.1:7070 or [::]:7070".into())
+    let found = match text.strip_prefix(':').unwrap_or(text) {
+        port if port.bytes().all(|byte| byte.is_ascii_digit()) => {
+            format!("127.0.0.1:{port}").to_socket_addrs()
+        }
+        _ => text.to_socket_addrs().or_else(|_| format!("{text}:{PORT}").to_socket_addrs()),
+    };
+    let found = found.ok().and_then(|mut addresses| addresses.next());
+    found.ok_or_else(|| "expected a port, a host or both, such as 7070 or [::]:7070".into())
 }
 
 fn mode(text: &str) -> Result<u32, &'static str> {
@@ -107,7 +124,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Flags {
-    fn options(&self) -> Result<Options, String> {
+    fn options(&self) -> Result<GatewayOptions, String> {
         // A file of variables that was saved on Windows leaves a carriage return on each.
         let [access, secret] = [&self.access, &self.secret]
             .map(|key| key.as_deref().unwrap_or_default().trim_end_matches(['\r', '\n']));
@@ -118,7 +135,7 @@ impl Flags {
                     .into(),
             );
         }
-        let mut options = Options::new(&self.root, access, secret)
+        let mut options = GatewayOptions::new(&self.root, access, secret)
             .listen(self.listen)
             .region(&self.region)
             .file_mode(self.file_mode)
@@ -131,7 +148,6 @@ impl Flags {
         if let Some((certificate, key)) = self.cert.as_ref().zip(self.key.as_ref()) {
             options = options.tls(certificate, key);
         }
-        options.check().map_err(|error| error.to_string())?;
         Ok(options)
     }
 }
@@ -184,30 +200,40 @@ pub fn run(invocation: Invocation) -> u8 {
         Err(status) => return status,
     };
     let console = Console::new(&invocation, &Shared::default());
-    let options = flags.options().map_err(|message| (MISUSE, message));
-    let served = options.and_then(|options| {
-        serve(&flags, &options, &console).map_err(|message| (FAILURE, message))
-    });
+    let served = serve(&flags, &console);
     served.err().map_or(0, |(status, message)| {
         console.complain(&message);
         status
     })
 }
 
-fn serve(flags: &Flags, options: &Options, console: &Console) -> Result<(), String> {
+/// Fails with an exit status and a message.
+fn serve(flags: &Flags, console: &Console) -> Result<(), (u8, String)> {
+    let failed = |error: Error| {
+        let status = if error.kind() == ErrorKind::Options { MISUSE } else { FAILURE };
+        let mut message = error.to_string();
+        if let Some(path) = error.path() {
+            // Paths are quoted as in every other command.
+            message = message.replacen(&format!("{path:?}"), &quoted(path), 1);
+        }
+        (status, message)
+    };
+    let options = flags.options().map_err(|message| (MISUSE, message))?;
+    let gateway = Gateway::bind(&options).map_err(failed)?;
     let open = |path: &Path| {
         let failed = |error| format!("cannot open {}: {}", quoted(path), describe_io(&error));
-        AccessLog::open(path).map_err(failed)
+        AccessLog::open(path).map_err(|error| (FAILURE, failed(error)))
     };
     let log = flags.access_log.as_deref().map(open).transpose()?;
-    let gateway = Gateway::bind(options).map_err(|error| error.to_string())?;
-    let scheme = if flags.cert.is_some() { "https" } else { "http" };
-    console.complain(&format!(
-        "serving {} at {scheme}://{}",
-        quoted(&flags.root),
-        gateway.address()
-    ));
-    gateway.serve(signals::cancel_on_signals(), &|event| match event {
+    if flags.listen.port() == 0 {
+        let scheme = if flags.cert.is_some() { "https" } else { "http" };
+        // Whoever waits for this line cannot wait for a buffer to fill.
+        let _ = rustix::io::write(
+            io::stdout(),
+            format!("{scheme}://{}\n", gateway.address()).as_bytes(),
+        );
+    }
+    let served = gateway.serve(signals::cancel_on_signals(), |event| match event {
         Event::Warning(warning) => console.complain(&format!("warning: {}", harmless(warning))),
         Event::Answered(request) => {
             if let Some(Err(error)) = log.as_ref().map(|log| log.write(request)) {
@@ -221,5 +247,20 @@ fn serve(flags: &Flags, options: &Options, console: &Console) -> Result<(), Stri
         }
         _ => {}
     });
-    Ok(())
+    served.map_err(failed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_a_port_a_host_or_both() {
+        let loopback = [("80", "127.0.0.1:80"), (":80", "127.0.0.1:80"), ("[::1]:80", "[::1]:80")];
+        let hosts = [("127.0.0.2", "127.0.0.2:7070"), ("[::1]", "[::1]:7070")];
+        for (text, meant) in loopback.into_iter().chain(hosts) {
+            assert_eq!(address(text).unwrap().to_string(), meant);
+        }
+        assert!(address("").is_err() && address("70000").is_err());
+    }
 }

@@ -1,20 +1,37 @@
 //! An S3 gateway over a folder. Buckets are folders, objects are plain files, and a multipart
 //! upload is written once on any filesystem.
 //!
-//! ```no_run
+//! ```
+//! use std::io::{Read, Write};
+//!
 //! use offcopy_core::Cancel;
-//! use offcopy_s3::{Gateway, Options};
+//! use offcopy_s3::{Event, Gateway, GatewayOptions};
 //!
 //! # let root = tempfile::tempdir()?;
-//! let options = Options::new(root.path(), "access", "secret").listen("127.0.0.1:0".parse()?);
+//! let options = GatewayOptions::new(root.path(), "access", "secret")
+//!     .listen("127.0.0.1:0".parse()?)
+//!     .read_only(true);
 //! let gateway = Gateway::bind(&options)?;
-//! assert_ne!(gateway.address().port(), 0);
+//! let (address, stop) = (gateway.address(), Cancel::new());
 //!
-//! let stop = Cancel::new();
-//! std::thread::scope(|scope| {
-//!     scope.spawn(|| gateway.serve(&stop, &|event| println!("{event:?}")));
-//!     stop.cancel();
+//! let server = std::thread::spawn({
+//!     let stop = stop.clone();
+//!     move || {
+//!         gateway.serve(&stop, |event| match event {
+//!             Event::Answered(request) => println!("{} {}", request.status, request.path),
+//!             other => eprintln!("{other:?}"),
+//!         })
+//!     }
 //! });
+//!
+//! // Any S3 client would do. The health check needs no signature.
+//! let (mut client, mut reply) = (std::net::TcpStream::connect(address)?, String::new());
+//! client.write_all(b"GET /_health HTTP/1.0\r\n\r\n")?;
+//! client.read_to_string(&mut reply)?;
+//! assert!(reply.starts_with("HTTP/1.0 200 OK"));
+//!
+//! stop.cancel();
+//! server.join().unwrap()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
@@ -23,45 +40,21 @@
 #![deny(missing_docs)]
 
 mod api;
+mod error;
 mod options;
 mod server;
 mod store;
 
-use std::fmt::{self, Display};
-use std::io;
+use std::fmt;
 use std::net::{SocketAddr, TcpListener};
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use offcopy_core::Cancel;
-use offcopy_core::unstable::sys;
 
-pub use options::Options;
+pub use error::{Error, ErrorKind};
+pub use options::GatewayOptions;
 
 const DEFAULT_REGION: &str = "us-east-1";
-
-/// Why a gateway could not start.
-#[derive(Clone, Debug)]
-pub struct Error(String);
-
-impl Error {
-    fn io(action: impl Display, error: &io::Error) -> Self {
-        let cause = error.raw_os_error().map_or_else(|| error.to_string(), sys::errno_text);
-        Self(format!("cannot {action}: {cause}"))
-    }
-
-    fn root(root: &Path, error: &store::Error) -> Self {
-        Self(format!("cannot serve {root:?}: {error}"))
-    }
-}
-
-impl Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Error {}
 
 /// Something that a running gateway reports.
 #[derive(Debug)]
@@ -111,9 +104,15 @@ pub struct Gateway {
     warnings: Vec<String>,
 }
 
+impl fmt::Debug for Gateway {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gateway").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
 impl Gateway {
     /// Takes the port and the root, and clears away what a crash has left there.
-    pub fn bind(options: &Options) -> Result<Self, Error> {
+    pub fn bind(options: &GatewayOptions) -> Result<Self, Error> {
         options.check()?;
         let listening = TcpListener::bind(options.address).and_then(|socket| {
             // The standard backlog of 128 drops connections when many clients start at once.
@@ -134,9 +133,9 @@ impl Gateway {
     }
 
     /// Serves until `stop` is set, and then gives the requests in progress ten seconds to finish.
-    /// It leaves no thread behind. `listener` is called from many threads.
-    pub fn serve(self, stop: &Cancel, listener: &(dyn Fn(&Event<'_>) + Sync)) {
+    /// It leaves no thread behind. `listener` is called from many threads. It fails only at its start.
+    pub fn serve(self, stop: &Cancel, listener: impl Fn(&Event<'_>) + Sync) -> Result<(), Error> {
         self.warnings.iter().for_each(|warning| listener(&Event::Warning(warning)));
-        self.server.run(self.socket, stop, listener);
+        self.server.run(self.socket, stop, &listener)
     }
 }

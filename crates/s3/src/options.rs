@@ -1,17 +1,18 @@
 //! How a gateway is set up.
 
+use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::store::Settings;
-use crate::{DEFAULT_REGION, Error};
+use crate::{DEFAULT_REGION, Error, ErrorKind};
 
 /// The settings of a [`Gateway`](crate::Gateway).
 #[derive(Clone)]
 #[must_use]
-pub struct Options {
+pub struct GatewayOptions {
     pub(crate) root: PathBuf,
     pub(crate) access: String,
     pub(crate) secret: String,
@@ -24,7 +25,15 @@ pub struct Options {
     pub(crate) max_connections: NonZeroUsize,
 }
 
-impl Options {
+/// Leaves the keys out.
+impl fmt::Debug for GatewayOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("GatewayOptions");
+        fields.field("root", &self.root).field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+impl GatewayOptions {
     /// Serves the folders in `root` as buckets, to clients that have this pair of keys.
     pub fn new(root: impl Into<PathBuf>, access_key: &str, secret_key: &str) -> Self {
         Self {
@@ -97,7 +106,7 @@ impl Options {
     }
 
     /// Says what is wrong with the settings themselves, without touching anything.
-    pub fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
         let is_word = |text: &str, is_allowed: fn(char) -> bool| {
             !text.is_empty() && text.chars().all(is_allowed)
@@ -126,6 +135,6 @@ impl Options {
             (self.expire_uploads != Some(Duration::ZERO), "uploads cannot expire at once"),
         ];
         let broken = rules.into_iter().find(|(holds, _)| !holds);
-        broken.map_or(Ok(()), |(_, rule)| Err(Error(rule.into())))
+        broken.map_or(Ok(()), |(_, rule)| Err(Error::new(ErrorKind::Options, rule)))
     }
 }

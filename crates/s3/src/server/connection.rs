@@ -16,6 +16,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use s3s::{Body, HttpResponse, S3Error, s3_error};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::runtime::Runtime;
 
 use super::inbound::Inbound;
 use super::outbound::{Outbound, Splice};
@@ -56,10 +57,9 @@ fn error_field(response: &HttpResponse, name: &str) -> Option<String> {
 
 impl Connection<'_> {
     /// Fails only if the connection cannot be set up. How a client leaves is its own business.
-    pub fn run(&self, stream: std::net::TcpStream) -> io::Result<()> {
+    pub fn run(&self, runtime: &Runtime, stream: std::net::TcpStream) -> io::Result<()> {
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
             let talk = pin!(self.talk(tokio::net::TcpStream::from_std(stream)?));
             select(talk, pin!(self.reached(Phase::Ending))).await;

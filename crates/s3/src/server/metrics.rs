@@ -92,7 +92,7 @@ impl Metrics {
         page.counter("sent_bytes_total", "Bytes of reply bodies begun.", &self.sent);
         page.family("connections", "gauge", "Open connections.")
             .sample("", self.connections.load(Relaxed));
-        page.counter("refused_connections_total", "Over the limit.", &self.connections_refused);
+        page.counter("refused_connections_total", "Turned away.", &self.connections_refused);
         page.counter("expired_uploads_total", "Abandoned uploads removed.", &tally.uploads_expired);
         page.family(
             "parts_total",

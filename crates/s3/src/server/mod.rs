@@ -9,17 +9,18 @@ mod tls;
 
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant, SystemTime};
 
 use offcopy_core::Cancel;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 use tokio::sync::watch;
 
-use crate::store::{Code, Store};
-use crate::{Error, Event, Options, api};
+use crate::store::{Code, Store, lock};
+use crate::{Error, Event, GatewayOptions, api};
 use connection::Connection;
 
 /// How often a wait looks whether it is time to stop.
@@ -27,6 +28,7 @@ const TICK: Duration = Duration::from_millis(50);
 /// How long the requests in progress get to finish.
 const GRACE: Duration = Duration::from_secs(10);
 const LONGEST_BETWEEN_EXPIRIES: Duration = Duration::from_secs(600);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
 type Listener<'a> = &'a (dyn Fn(&Event<'_>) + Sync);
 
@@ -49,6 +51,7 @@ pub struct Server {
     metrics: metrics::Metrics,
     stand_ins: bytes::Bytes,
     next_id: AtomicU64,
+    last_shortage: Mutex<Option<Instant>>,
     phase: watch::Sender<Phase>,
 }
 
@@ -62,7 +65,7 @@ impl Drop for Open<'_> {
 }
 
 impl Server {
-    pub fn new(options: &Options) -> Result<Self, Error> {
+    pub fn new(options: &GatewayOptions) -> Result<Self, Error> {
         let tls = options.tls.as_ref().map(|(certificate, key)| tls::acceptor(certificate, key));
         let tls = tls.transpose()?;
         let store = Store::open(&options.root, options.settings.clone());
@@ -79,6 +82,7 @@ impl Server {
             stand_ins: outbound::stand_ins(),
             // Ids do not repeat across restarts, as no request takes under a nanosecond.
             next_id: AtomicU64::new(started.as_nanos() as u64),
+            last_shortage: Mutex::default(),
             phase: watch::Sender::new(Phase::Serving),
         })
     }
@@ -87,18 +91,32 @@ impl Server {
         &self.store
     }
 
-    pub fn run(&self, socket: TcpListener, stop: &Cancel, listener: Listener<'_>) {
+    pub fn run(
+        &self,
+        socket: TcpListener,
+        stop: &Cancel,
+        listener: Listener<'_>,
+    ) -> Result<(), Error> {
         thread::scope(|scope| {
             if let Some(age) = self.expiry {
-                scope.spawn(move || self.expire_uploads(age, stop, listener));
+                let expire = move || self.expire_uploads(age, stop, listener);
+                let started = thread::Builder::new().spawn_scoped(scope, expire);
+                started
+                    .map_err(|error| Error::io("start the thread that expires uploads", &error))?;
             }
+            let mut spare = None;
             while !stop.is_cancelled() {
-                if let Err(error) = self.accept(&socket, scope, listener) {
-                    listener(&Event::Warning(&Error::io("accept a connection", &error).0));
-                    // Descriptors or threads have run out; give others time to end.
-                    thread::sleep(10 * TICK);
+                spare = spare.or_else(|| socket.try_clone().ok());
+                let Err(error) = self.accept(&socket, scope, listener) else { continue };
+                self.warn_of_shortage(&error, listener);
+                // With a descriptor set free, the client can be told instead of left waiting.
+                spare = None;
+                match socket.accept() {
+                    Ok((stream, _)) => self.refuse(&stream),
+                    Err(_) => thread::sleep(TICK),
                 }
             }
+            drop(spare);
             drop(socket);
             self.phase.send_replace(Phase::Draining);
             let deadline = Instant::now() + GRACE;
@@ -107,7 +125,8 @@ impl Server {
             }
             self.phase.send_replace(Phase::Ending);
             self.store.cancel.cancel();
-        });
+            Ok(())
+        })
     }
 
     fn accept<'scope>(
@@ -116,27 +135,45 @@ impl Server {
         scope: &'scope Scope<'scope, '_>,
         listener: Listener<'scope>,
     ) -> io::Result<()> {
+        // Without descriptors `accept` fails even when nobody is waiting.
+        if !wait_for_client(socket) {
+            return Ok(());
+        }
         let (stream, client) = match socket.accept() {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                let tick = Timespec { tv_sec: 0, tv_nsec: TICK.subsec_nanos().into() };
-                // A signal ends the wait early, which is as it should be.
-                let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&tick));
-                return Ok(());
-            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => return Ok(()),
             accepted => accepted?,
         };
         if self.metrics.connections.load(Relaxed) >= self.most_connections {
-            self.refuse(stream);
+            self.refuse(&stream);
             return Ok(());
         }
         self.metrics.connections.fetch_add(1, Relaxed);
         let open = Open(self);
-        let serve = move || open.serve(stream, client, listener);
-        thread::Builder::new().spawn_scoped(scope, serve).map(drop)
+        // A thread that cannot start drops what it was given, so the stream is only lent.
+        let stream = Arc::new(Mutex::new(Some(stream)));
+        let lent = Arc::clone(&stream);
+        let serve = move || {
+            let stream = lock(&lent).take();
+            stream.into_iter().for_each(|stream| open.serve(stream, client, listener));
+        };
+        if let Err(error) = thread::Builder::new().spawn_scoped(scope, serve) {
+            self.warn_of_shortage(&error, listener);
+            lock(&stream).iter().for_each(|stream| self.refuse(stream));
+        }
+        Ok(())
     }
 
-    fn refuse(&self, mut stream: TcpStream) {
+    /// Says that descriptors or threads have run out, but not for every client that finds them so.
+    fn warn_of_shortage(&self, error: &io::Error, listener: Listener<'_>) {
+        let mut last = lock(&self.last_shortage);
+        if last.is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS) {
+            *last = Some(Instant::now());
+            listener(&Event::Warning(&Error::io("take a connection", error).to_string()));
+        }
+    }
+
+    fn refuse(&self, mut stream: &TcpStream) {
         self.metrics.connections_refused.fetch_add(1, Relaxed);
         let xml = "<Error><Code>SlowDown</Code><Message>Too many connections.</Message></Error>";
         let head = "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length";
@@ -165,9 +202,26 @@ impl Server {
 }
 
 impl Open<'_> {
-    fn serve(self, stream: TcpStream, client: SocketAddr, listener: Listener<'_>) {
-        if let Err(error) = (Connection { server: self.0, listener, client }).run(stream) {
-            listener(&Event::Warning(&Error::io(format!("serve {client}"), &error).0));
+    fn serve(&self, stream: TcpStream, client: SocketAddr, listener: Listener<'_>) {
+        let server = self.0;
+        // The runtime takes descriptors of its own.
+        let served = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .inspect_err(|_| server.refuse(&stream))
+            .and_then(|runtime| Connection { server, listener, client }.run(&runtime, stream));
+        if let Err(error) = served {
+            server.warn_of_shortage(&error, listener);
         }
     }
+}
+
+/// Waits for a tick at most, and says whether a client is there.
+fn wait_for_client(socket: &TcpListener) -> bool {
+    let tick = Timespec { tv_sec: 0, tv_nsec: TICK.subsec_nanos().into() };
+    // A signal ends the wait early, which is as it should be. After any other failure `accept` tells.
+    !matches!(
+        poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&tick)),
+        Ok(0) | Err(Errno::INTR)
+    )
 }
