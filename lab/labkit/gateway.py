@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,14 @@ class Reply:
         if self.status >= 300:
             raise RuntimeError(f"{self.status}: {self.body.decode()}")
         return self
+
+
+def until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.02)
 
 
 def signature(date: str, kind: str, *lines: str) -> str:
@@ -197,9 +205,12 @@ def while_starting(process: subprocess.Popen[bytes], log: Path) -> Iterator[None
 
 @contextlib.contextmanager
 def offcopy(
-    root: Path, *flags: str | Path, environment: Mapping[str, str] | None = None
+    root: Path,
+    *flags: str | Path,
+    environment: Mapping[str, str] | None = None,
+    program: Sequence[str] = ("offcopy",),
 ) -> Iterator[Gateway]:
-    command: list[str | Path] = ["offcopy", "serve", "s3", root, "--listen", "127.0.0.1:0", *flags]
+    command: list[str | Path] = [*program, "serve", "s3", root, "--listen", "127.0.0.1:0", *flags]
     with started(command, environment or {}) as (process, log):
         for _ in while_starting(process, log):
             if port := re.search(r"://127\.0\.0\.1:(\d+)\n", log.read_text()):

@@ -42,6 +42,18 @@ def test_buckets_are_folders(s3):
     assert refusal(boto.get_bucket_location, Bucket="new") == "NoSuchBucket"
 
 
+def test_a_bulk_delete_answers_for_each_key(s3):
+    boto = s3.boto3()
+    etags = {key: boto.put_object(Bucket="lab", Key=key)["ETag"] for key in ("a/1", "a/2", "b/1")}
+    objects = [{"Key": "a/1", "ETag": etags["a/1"]}, {"Key": "a/2", "ETag": '"other"'}]
+    objects += [{"Key": "b/1"}, {"Key": "b/none"}, {"Key": "c/none", "ETag": '"other"'}]
+    done = boto.delete_objects(Bucket="lab", Delete={"Objects": objects})
+    assert [deleted["Key"] for deleted in done["Deleted"]] == ["a/1", "b/1", "b/none"]
+    errors = {error["Key"]: error["Code"] for error in done["Errors"]}
+    assert errors == {"a/2": "PreconditionFailed", "c/none": "NoSuchKey"}
+    assert s3("GET", "/lab").all("Key") == ["a/2"] and not (s3.root / "lab/b").exists()
+
+
 def test_labels_ranges_and_conditions(s3):
     boto, at = s3.boto3(), {"Bucket": "lab", "Key": "<a> & 'é' +%41"}
     labels = {"ContentType": "text/x", "CacheControl": "no-cache", "Metadata": {"k": "v" * 2000}}

@@ -10,13 +10,6 @@ import pytest
 from labkit import gateway, storage
 
 
-def until(condition):
-    deadline = time.monotonic() + gateway.PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @pytest.fixture
 def certificate(scratch):
     """Saved as on Windows, with a byte order mark and carriage returns."""
@@ -39,7 +32,8 @@ def certificate(scratch):
         (". --access a --secret s --expire-uploads 7", 2, "s, m, h or d"),
         (". --access a --secret s --cert c", 2, "--key"),
         (". --access a --secret s --cert /dev/null --key /dev/null", 1, "no PEM certificate"),
-        ("missing --access a --secret s", 1, "No such file"),
+        ("missing --access a --secret s", 1, "cannot serve 'missing': cannot open it: No such"),
+        (". --access a --secret s --file-mode 400 --access-log log", 2, "600 to 777"),
     ],
 )
 def test_it_does_not_start_and_says_why(scratch, arguments, status, words):
@@ -122,7 +116,7 @@ def test_only_abandoned_uploads_expire(serve, root):
         old, new = first.begin("/lab/old"), first.begin("/lab/new")
     os.utime(root / f"lab/.offcopy-s3/upload-{old.split('=')[1]}/log", (0, time.time() - 7200))
     s3 = serve(root, "--expire-uploads", "1h")
-    until(lambda: s3.metric("expired_uploads_total") == 1)
+    gateway.until(lambda: s3.metric("expired_uploads_total") == 1)
     assert s3("GET", old).code == "NoSuchUpload" and s3("GET", new).status == 200
 
 

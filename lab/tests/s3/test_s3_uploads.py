@@ -217,3 +217,21 @@ def test_a_crash_loses_nothing_that_was_acknowledged(mount, kind, how):
             storage.run("umount", root)
             storage.run("mount", "-o", "loop", f"{root}.img", root)
     print(f"{sum(writer.acknowledged for writer in writers)} acknowledged, {crashes} crashes")
+
+
+@pytest.mark.parametrize("kind", ["ext4", "xfs"])
+def test_deleted_objects_stay_deleted_through_a_power_cut(mount, kind):
+    root, keys = mount(kind), ["top", "a/1", "a/b/1", "a/b/2", "a/kept"]
+    with gateway.offcopy(root) as s3:
+        for target in ["/lab", *(f"/lab/{key}" for key in keys)]:
+            s3("PUT", target).ok()
+    for unflushed, deleted in [([], keys[1:4]), (["top"], ["top"])]:
+        with gateway.offcopy(root) as s3:
+            # As a gateway leaves it that is killed between its unlink and its flush.
+            for key in unflushed:
+                (root / "lab" / key).unlink()
+            objects = "".join(f"<Object><Key>{key}</Key></Object>" for key in deleted)
+            assert s3("POST", "/lab?delete", f"<Delete>{objects}</Delete>".encode()).all("Deleted")
+        storage.power_cut(root)
+        assert not [key for key in deleted if (root / "lab" / key).exists()]
+    assert (root / "lab/a/kept").exists()
