@@ -118,6 +118,8 @@ def test_parts_and_their_checksums(s3, kind):
         assert done["ChecksumCRC32"] == expected
     assert boto.get_object(**at, PartNumber=2)["Body"].read() == pieces[1]
     table = boto.get_object_attributes(**at, ObjectAttributes=["ObjectParts"])["ObjectParts"]
+    bare = boto.get_object_attributes(**at, ObjectAttributes=["ETag"])["ETag"]
+    assert f'"{bare}"' == done["ETag"]
     assert [part["Size"] for part in table["Parts"]] == list(map(len, pieces))
 
 

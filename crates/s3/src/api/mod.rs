@@ -22,7 +22,7 @@ use s3s::service::{S3Service, S3ServiceBuilder};
 use s3s::{S3, S3Error, S3Request, S3Response, S3Result, dto, s3_error};
 
 pub use guard::{LONGEST_XML, query, screen};
-pub use read::Download;
+pub use read::{Download, unquote_etag};
 pub use request::{header, is_framed};
 
 use crate::store::Store;

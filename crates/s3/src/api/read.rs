@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName};
 use s3s::dto::{self, GetObjectAttributesInput, GetObjectAttributesOutput};
 use s3s::dto::{GetObjectInput, GetObjectOutput, HeadObjectInput, HeadObjectOutput};
 use s3s::dto::{StorageClass, TimestampFormat};
-use s3s::{S3Error, S3Request, S3Response, S3Result, s3_error};
+use s3s::{HttpResponse, S3Error, S3Request, S3Response, S3Result, s3_error};
 
 use super::Reply;
 use super::guard::query;
@@ -189,4 +189,15 @@ pub fn attributes(
         }
     }
     Ok(S3Response::new(output))
+}
+
+/// S3 sends the ETag of GetObjectAttributes, alone of all, without quotes. s3s always adds them.
+pub fn unquote_etag(response: &mut HttpResponse) {
+    let xml = response.body().bytes().unwrap_or_default();
+    if let Ok(xml) = str::from_utf8(&xml)
+        && xml.contains("<ETag>\"")
+    {
+        *response.body_mut() =
+            xml.replace("<ETag>\"", "<ETag>").replace("\"</ETag>", "</ETag>").into();
+    }
 }

@@ -174,7 +174,12 @@ impl Connection<'_> {
         };
         head.extensions.insert(Arc::clone(exchange));
         let response = self.server.service.call(http::Request::from_parts(head, body)).await;
-        response.unwrap_or_else(|_| refusal(s3_error!(InternalError, "cannot write the reply")))
+        let mut response = response
+            .unwrap_or_else(|_| refusal(s3_error!(InternalError, "cannot write the reply")));
+        if exchange.operation.get().is_some_and(|name| name == "GetObjectAttributes") {
+            api::unquote_etag(&mut response);
+        }
+        response
     }
 
     /// The pages that need no signature. No bucket's name can begin with an underscore.
