@@ -16,6 +16,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use s3s::{Body, HttpResponse, S3Error, s3_error};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::runtime::Runtime;
 
 use super::inbound::Inbound;
 use super::outbound::{Outbound, Splice};
@@ -56,10 +57,9 @@ fn error_field(response: &HttpResponse, name: &str) -> Option<String> {
 
 impl Connection<'_> {
     /// Fails only if the connection cannot be set up. How a client leaves is its own business.
-    pub fn run(&self, stream: std::net::TcpStream) -> io::Result<()> {
+    pub fn run(&self, runtime: &Runtime, stream: std::net::TcpStream) -> io::Result<()> {
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
             let talk = pin!(self.talk(tokio::net::TcpStream::from_std(stream)?));
             select(talk, pin!(self.reached(Phase::Ending))).await;
@@ -174,7 +174,12 @@ impl Connection<'_> {
         };
         head.extensions.insert(Arc::clone(exchange));
         let response = self.server.service.call(http::Request::from_parts(head, body)).await;
-        response.unwrap_or_else(|_| refusal(s3_error!(InternalError, "cannot write the reply")))
+        let mut response = response
+            .unwrap_or_else(|_| refusal(s3_error!(InternalError, "cannot write the reply")));
+        if exchange.operation.get().is_some_and(|name| name == "GetObjectAttributes") {
+            api::unquote_etag(&mut response);
+        }
+        response
     }
 
     /// The pages that need no signature. No bucket's name can begin with an underscore.
