@@ -20,6 +20,15 @@ TOOLS = {
     "pfutils-tuned": ("pfutils cp -r -j64 -c20 {src} {dst}", "pfutils rm -r -y -j64 -c20 {src}"),
 }
 
+# For the cases that end in "-archive", which keep owners, modes and times. cpz cannot.
+ARCHIVERS = {
+    "offcopy": "offcopy cp -a {src} {dst}",
+    "cp": "cp -a {src} {dst}",
+    "xcp": "xcp -r --no-progress --ownership {src} {dst}",
+    "rcp": "rcp --preserve {src} {dst}",
+    "rsync": "rsync -aHAX --inplace {src}/ {dst}",
+}
+
 CASES = {
     "nas-upload": Case(trees.dataset, "tmpfs", "nas"),
     "nas-download": Case(trees.dataset, "nas", "tmpfs"),
@@ -28,6 +37,9 @@ CASES = {
     "nas-flat": Case(trees.flat, "nas", "nas"),
     "nas-big-file": Case(trees.big_file, "nas", "tmpfs"),
     "nas-remove": Case(trees.source_tree, "nas", None),
+    "nas-archive": Case(trees.dataset, "tmpfs", "nas"),
+    "ext4-archive": Case(trees.large_source_tree, "ext4", "ext4"),
+    "ext4-cold": Case(trees.large_source_tree, "ext4", "ext4", cold=True),
     "ext4-copy": Case(trees.large_source_tree, "ext4", "ext4"),
     "ext4-remove": Case(trees.large_source_tree, "ext4", None),
     "xfs-copy": Case(trees.large_source_tree, "xfs", "xfs"),
@@ -41,6 +53,8 @@ def main() -> None:
     for name in arguments.cases:
         case = CASES[name]
         lines = {tool: TOOLS[tool][0 if case.target else 1] for tool in arguments.tools}
+        if name.endswith("-archive"):
+            lines = {tool: ARCHIVERS.get(tool) for tool in lines}
         commands = {tool: line for tool, line in lines.items() if line}
         show(name, study(case, commands, arguments.runs), arguments.json)
 

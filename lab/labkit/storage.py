@@ -61,11 +61,10 @@ def used_bytes(point: Path) -> int:
     return (stat.f_blocks - stat.f_bfree) * stat.f_frsize
 
 
-def power_cut(point: Path) -> None:
-    """Stops an XFS or ext4 from `filesystem` without flushing anything, and mounts it again.
+def cut_power(point: Path) -> None:
+    """Stops an XFS or ext4 from `filesystem` without flushing anything.
 
-    Programs that have files open there get errors from then on. They must have ended within ten
-    seconds, for until then the kernel would hand back the dead filesystem.
+    Programs that have files open there get errors from then on.
     """
     image = point.with_name(point.name + ".img")
     device = run("findmnt", "--noheadings", "--output=SOURCE", "--mountpoint", point).strip()
@@ -78,9 +77,18 @@ def power_cut(point: Path) -> None:
         fcntl.ioctl(root, shutdown, struct.pack("I", without_flushing_the_log))
     finally:
         os.close(root)
+
+
+def restore_power(point: Path) -> None:
+    """Programs must let go within ten seconds, for until then the dead filesystem would be back."""
     deadline = time.monotonic() + 10
     while subprocess.run(["umount", point], capture_output=True).returncode:
         if time.monotonic() > deadline:
             raise TimeoutError(f"{point} is still in use")
         time.sleep(0.05)
-    run("mount", "-o", "loop", image, point)
+    run("mount", "-o", "loop", point.with_name(point.name + ".img"), point)
+
+
+def power_cut(point: Path) -> None:
+    cut_power(point)
+    restore_power(point)

@@ -28,6 +28,8 @@ class Case:
     target: str | None
     # Sets the scene from the source and the target, before the clock starts.
     before: Callable[[Path, Path], None] | None = None
+    # Whether the kernel's caches are emptied before each run.
+    cold: bool = False
 
 
 def time_once(
@@ -40,6 +42,8 @@ def time_once(
     if case.before and target:
         case.before(source, target)
     run("sync")
+    if case.cold:
+        Path("/proc/sys/vm/drop_caches").write_text("3")
     with contextlib.ExitStack() as stack:
         seen = dict(stores)
         if "nas" in stores:

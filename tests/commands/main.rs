@@ -1,5 +1,7 @@
 //! The binary, as a user runs it. The lab compares it with GNU's programs.
 
+#[cfg(all(feature = "nbd", feature = "pg", feature = "s3"))]
+mod help;
 mod output;
 mod pfutils;
 mod trees;

@@ -68,7 +68,7 @@ struct Arguments {
     #[arg(long)]
     verify: bool,
     /// Give up on a server that is silent for this long, such as 90s or 5m; 0s waits for ever
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = crate::time::parse)]
     timeout: Duration,
     /// For nbds: the folder with ca-cert.pem, and perhaps client-cert.pem and client-key.pem
     #[arg(long, value_name = "DIR")]
@@ -83,14 +83,6 @@ fn location() -> impl TypedValueParser<Value = Location> {
 
 fn format() -> impl TypedValueParser<Value = Format> {
     PossibleValuesParser::new(Format::NAMES).try_map(|name| Format::named(&name).ok_or("unknown"))
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)];
-    let seconds = units.into_iter().find_map(|(unit, seconds)| {
-        Some(u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * seconds)
-    });
-    seconds.map(Duration::from_secs).ok_or("expected a number with s, m, h or d, such as 90s")
 }
 
 pub fn define() -> clap::Command {

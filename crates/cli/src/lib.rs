@@ -26,6 +26,8 @@ mod serve_s3;
 mod shared;
 mod signals;
 mod sync;
+#[cfg(any(feature = "nbd", feature = "s3"))]
+mod time;
 
 use std::ffi::OsString;
 use std::path::Path;

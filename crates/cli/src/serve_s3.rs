@@ -84,11 +84,11 @@ struct Flags {
     no_fsync: bool,
 
     /// Abort multipart uploads that get no new part for this long [default: never]
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = crate::time::parse)]
     expire_uploads: Option<Duration>,
 
     /// Close a connection that stalls for this long
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = crate::time::parse)]
     idle_timeout: Duration,
 
     /// Refuse connections beyond this many
@@ -113,14 +113,6 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 
 fn mode(text: &str) -> Result<u32, &'static str> {
     u32::from_str_radix(text, 8).map_err(|_| "expected an octal mode, such as 640")
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)];
-    let seconds = units.into_iter().find_map(|(unit, seconds)| {
-        text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds)
-    });
-    seconds.map(Duration::from_secs).ok_or("expected a number with s, m, h or d, such as 7d")
 }
 
 impl Flags {

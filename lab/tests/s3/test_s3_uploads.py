@@ -4,12 +4,10 @@ OFFCOPY_S3_CRASHES sets how many times the gateway is killed.
 """
 
 import errno
-import fcntl
 import hashlib
 import http.client
 import os
 import random
-import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -168,18 +166,6 @@ class Writer:
                 assert hashlib.md5(data).hexdigest() in etags[number]
 
 
-def cut_the_power(mount):
-    """Stops an ext4 or XFS without writing its cache or its log out."""
-    shutdown, without_log = 0x8004587D, 2
-    device = storage.run("findmnt", "-nvo", "SOURCE", "--mountpoint", mount).strip()
-    assert storage.run("losetup", "-nO", "BACK-FILE", device).strip() == f"{mount}.img"
-    folder = os.open(mount, os.O_RDONLY)
-    try:
-        fcntl.ioctl(folder, shutdown, struct.pack("I", without_log))
-    finally:
-        os.close(folder)
-
-
 @pytest.mark.parametrize(("kind", "how"), [("ext4", "kill"), ("ext4", "power"), ("xfs", "power")])
 def test_a_crash_loses_nothing_that_was_acknowledged(mount, kind, how):
     root, rng = mount(kind), random.Random(1)
@@ -208,14 +194,13 @@ def test_a_crash_loses_nothing_that_was_acknowledged(mount, kind, how):
             crashed.set()
             try:
                 if how == "power":
-                    cut_the_power(root)
+                    storage.cut_power(root)
             finally:
                 s3.process.kill()
             for future in running:
                 future.result()
         if how == "power":
-            storage.run("umount", root)
-            storage.run("mount", "-o", "loop", f"{root}.img", root)
+            storage.restore_power(root)
     print(f"{sum(writer.acknowledged for writer in writers)} acknowledged, {crashes} crashes")
 
 
