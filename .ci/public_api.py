@@ -39,7 +39,7 @@ def items(page: str) -> Iterator[str]:
             is_impl = header.startswith("impl")
             if (
                 (section == "implementations" and not is_impl)
-                or (section == "trait-implementations" and is_impl)
+                or (section == "trait-implementations" and is_impl and "Structural" not in header)
                 or (section == "synthetic-implementations" and THREAD_SAFETY.search(header))
             ):
                 yield f"    {header}"
