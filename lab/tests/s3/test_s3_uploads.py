@@ -192,11 +192,11 @@ def test_a_crash_loses_nothing_that_was_acknowledged(mount, kind, how):
                 time.sleep(0.005)
             time.sleep(rng.uniform(0, 0.2))
             crashed.set()
-            try:
-                if how == "power":
-                    storage.cut_power(root)
-            finally:
-                s3.process.kill()
+            # The gateway goes first, as it would with the power: on ext4 an fsync that races with
+            # the shutdown can succeed without having flushed.
+            s3.process.kill()
+            if how == "power":
+                storage.cut_power(root)
             for future in running:
                 future.result()
         if how == "power":
