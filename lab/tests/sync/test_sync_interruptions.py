@@ -112,6 +112,28 @@ def test_a_large_file_resumes_from_its_record_and_not_from_its_length(interrupte
     assert finish(source, copy, "--delete") == synced > 0
 
 
+def fnv(text):
+    state = 0xCBF29CE484222325
+    for byte in text.encode():
+        state = (state ^ byte) * 0x100000001B3 % (1 << 64)
+    return f"{state:016x}"
+
+
+def test_a_record_of_format_1_as_the_manual_describes_it_is_resumed(mount):
+    room = mount("tmpfs")
+    source, copy = room / "source", room / "copy"
+    source.mkdir()
+    copy.mkdir()
+    trees.numbered_blocks(source / "big", random.Random(1), 64)
+    part, record = (copy / f".offcopy-sync1-{fnv('big')}.{end}" for end in ("part", "record"))
+    part.write_bytes((source / "big").read_bytes()[: 3 * MIB])
+    stamp = run("stat", "--printf=%i %s %.9Y %.9Z", source / "big")
+    text = f"offcopy sync record 1\nsource {stamp}\npartial {part.stat().st_ino}\n"
+    text += f"synced 0 {2 * MIB:020}\n"
+    record.write_text(f"{text}check {fnv(text)}\n")
+    assert finish(source, copy) == 2 * MIB
+
+
 @pytest.mark.parametrize("mishap", ["source", "record", "short", "foreign", "gone"])
 def test_anything_doubtful_starts_it_again(interrupted, mishap):
     source, copy, part, record = interrupted

@@ -151,6 +151,31 @@ mod tests {
     use crate::ErrorKind;
 
     #[test]
+    fn format_1_keeps_opening() {
+        let stored = json!({
+            "format": 1, "id": "0123456789abcdef", "inode": 5, "born": null, "source": "/s",
+            "options": {
+                "connection": "user=ann", "port": 7, "start": false, "bindir": "/b",
+                "reflink": "always", "preload": true, "settings": {"a.b": "c"},
+                "tablespace_dirs": ["/t"],
+            },
+            "taken_at": 1_798_000_000, "version": 18, "lsn": "0/3000028", "bindir": "/used",
+            "user": "ann", "database": "shop",
+        });
+        let Record { id, source, options, contents } = Record::parse(&stored).unwrap();
+        assert_eq!((id.as_str(), source), ("0123456789abcdef", "/s".into()));
+        let wanted = BranchOptions::new().connection(Connection::parse("user=ann").unwrap());
+        let wanted = wanted.port(NonZeroU16::new(7)).reflink(Reflink::Always);
+        let wanted = wanted.tablespace_directory("/t").set("a.b", "c").unwrap();
+        let bindir = Some("/b".into());
+        let wanted = BranchOptions { stays_stopped: true, preload: true, bindir, ..wanted };
+        assert_eq!(format!("{options:?}"), format!("{wanted:?}"));
+        let Contents { taken_at, version, position, bindir, user, database } = contents;
+        assert_eq!((taken_at, version, bindir), (1_798_000_000, 18, "/used".into()));
+        assert_eq!([position, user, database], ["0/3000028", "ann", "shop"]);
+    }
+
+    #[test]
     fn keeps_everything_but_the_password_and_holds_only_for_its_own_folder() {
         let scratch = tempfile::tempdir().unwrap();
         let [first, moved, copy] = ["first", "moved", "copy"].map(|name| scratch.path().join(name));

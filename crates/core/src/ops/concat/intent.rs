@@ -91,6 +91,10 @@ mod tests {
         };
         let intent = Intent { inode: 9, parts: vec![part(b"/a \n\xff", true), part(b"/b", false)] };
         let text = intent.encode();
+        // Format 1, which every later release must read.
+        let stored =
+            b"offcopy cat 1\x009 8192\0move 7 4096 -1 5\0/a \n\xff\0copy 7 4096 -1 5\0/b\0";
+        assert_eq!(text, stored);
         assert_eq!(Intent::decode(&text), Some(intent));
         assert!((0..text.len()).all(|len| Intent::decode(&text[..len]).is_none()));
     }
