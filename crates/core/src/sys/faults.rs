@@ -20,6 +20,24 @@ pub enum Fault {
     Short(usize),
 }
 
+/// What befalls a job at one of its steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    /// That step alone meets this fault.
+    Once(Fault),
+    /// No call has any effect from here on, which is what the storage sees of `kill -9`.
+    Death,
+}
+
+/// What is tried at every step of a job.
+pub const MISHAPS: [Mishap; 5] = [
+    Mishap::Once(Fault::Fail(Errno::IO)),
+    Mishap::Once(Fault::Fail(Errno::NOSPC)),
+    Mishap::Once(Fault::Fail(Errno::INTR)),
+    Mishap::Once(Fault::Short(1)),
+    Mishap::Death,
+];
+
 /// A call that is about to be made.
 #[derive(Clone, Copy, Debug)]
 pub struct Attempt<'a> {

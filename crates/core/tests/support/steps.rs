@@ -5,22 +5,10 @@ use std::os::unix::fs::{FileExt, symlink};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use offcopy_core::unstable::sys::faults::MISHAPS;
+pub use offcopy_core::unstable::sys::faults::Mishap;
+
 use super::*;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mishap {
-    Once(Fault),
-    /// No call has any effect from here on, which is what the storage sees of `kill -9`.
-    Death,
-}
-
-const MISHAPS: [Mishap; 5] = [
-    Mishap::Once(Fault::Fail(Errno::IO)),
-    Mishap::Once(Fault::Fail(Errno::NOSPC)),
-    Mishap::Once(Fault::Fail(Errno::INTR)),
-    Mishap::Once(Fault::Short(1)),
-    Mishap::Death,
-];
 
 /// One call of a job, and what happens to it.
 #[derive(Clone, Debug)]

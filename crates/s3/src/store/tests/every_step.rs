@@ -2,23 +2,10 @@
 
 use std::ffi::CString;
 
+use offcopy_core::unstable::sys::faults::{MISHAPS, Mishap};
+
 use super::*;
 use crate::store::digest::multipart_etag;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Mishap {
-    Once(Fault),
-    /// No call has any effect from here on, which is what the storage sees of `kill -9`.
-    Death,
-}
-
-const MISHAPS: [Mishap; 5] = [
-    Mishap::Once(Fault::Fail(Errno::IO)),
-    Mishap::Once(Fault::Fail(Errno::NOSPC)),
-    Mishap::Once(Fault::Fail(Errno::INTR)),
-    Mishap::Once(Fault::Short(1)),
-    Mishap::Death,
-];
 
 /// The calls that took effect, each with the name that it acted on.
 #[derive(Clone, Default)]
