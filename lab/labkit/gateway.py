@@ -30,6 +30,8 @@ CLIENT_ENVIRONMENT = {
 }
 # Seconds, on a machine that is busy with other things.
 PATIENCE = 300
+# After these seconds a connection is opened anew, well before a gateway would drop it.
+LONGEST_IDLE = 30
 
 
 @dataclass(frozen=True)
@@ -110,11 +112,13 @@ class Client:
     ) -> Reply:
         """Sends a request as it is, without signing it."""
         connection = self._local.__dict__.pop("connection", None)
+        if connection and time.monotonic() - self._local.used > LONGEST_IDLE:
+            connection.close()
         connection = connection or http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE)
         connection.request(method, target, body, headers)
         response = connection.getresponse()
         reply = Reply(response.status, response.headers, response.read())
-        self._local.connection = connection
+        self._local.connection, self._local.used = connection, time.monotonic()
         return reply
 
     def __call__(
