@@ -66,6 +66,12 @@ pub use report::{Bytes, Progress, Report, Stop};
 pub mod unstable {
     pub use crate::ops::{MOVE_BLOCK, move_range};
 
+    /// For a caller that runs a job on a new thread: makes room for the job's descriptors while
+    /// that is still cheap.
+    pub fn reserve_descriptors() {
+        crate::place::Dirs::new().reserve();
+    }
+
     /// One operation shared by several processes.
     pub mod team {
         pub use crate::team::{Settings, Split, Team, Transport};

@@ -9,26 +9,30 @@ adapts to the storage. `progress` is called with a `Progress` about ten times a 
 end. Callbacks run on the calling thread, and the GIL is released in between.
 """
 
+import importlib as _importlib
 import shutil as _shutil
+import typing as _typing
 from shutil import Error, SameFileError, SpecialFileError, ignore_patterns
-from typing import Any as _Any
 
 from offcopy._copying import copy, copy2, copyfile, copytree
-from offcopy._migration import compare, concat, probe, sync
 from offcopy._native import VERSION as __version__
 from offcopy._removing import move, rmtree
-from offcopy._reports import (
-    Bytes,
-    CompareReport,
-    Difference,
-    Finding,
-    IncompleteError,
-    ProbeReport,
-    Progress,
-    Report,
-    Storage,
-    SyncReport,
-)
+
+# These load on first use, because dataclasses take longer to import than all the rest.
+if _typing.TYPE_CHECKING:
+    from offcopy._migration import compare, concat, probe, sync
+    from offcopy._reports import (
+        Bytes,
+        CompareReport,
+        Difference,
+        Finding,
+        IncompleteError,
+        ProbeReport,
+        Progress,
+        Report,
+        Storage,
+        SyncReport,
+    )
 
 __all__ = [
     "Bytes",
@@ -59,7 +63,14 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> _Any:
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in __all__:
+        home = "offcopy._reports" if name[0].isupper() else "offcopy._migration"
+        return getattr(_importlib.import_module(home), name)
     if name.startswith("_") or not hasattr(_shutil, name):
         raise AttributeError(f"module 'offcopy' has no attribute {name!r}")
     return getattr(_shutil, name)

@@ -5,9 +5,13 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable
-from typing import Any, Optional, Union
+from typing import TYPE_CHECKING, Any, Optional, Union
 
-from offcopy._reports import Bytes, Progress
+if TYPE_CHECKING:
+    from offcopy._reports import Progress
+else:
+    # So that `typing.get_type_hints` works before the reports are loaded.
+    Progress = int
 
 AnyPath = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]"]
 OnProgress = Optional[Callable[[Progress], object]]
@@ -33,11 +37,6 @@ def os_error(failure: dict[str, Any], model: AnyPath) -> OSError:
     return OSError(failure["errno"], text, like(model, failure["path"]), None, second)
 
 
-def counts(raw: dict[str, Any]) -> tuple[int, int, Bytes, float]:
-    """The fields of a `Report`."""
-    return raw["files"], raw["directories"], Bytes(*raw["bytes"]), raw["seconds"]
-
-
 class Control:
     """The settings of one call, which may run several native jobs one after another."""
 
@@ -57,6 +56,8 @@ class Control:
         own = [raw["files"], raw["directories"], raw["seconds"], *raw["bytes"]]
         totals = list(map(operator.add, self._earlier, own))
         if self._callback is not None:
+            from offcopy._reports import Bytes, Progress
+
             files, directories, seconds, *steps = totals
             done = files + directories if self._removes else Bytes(*steps).total
             progress = Progress(done - self._reported)

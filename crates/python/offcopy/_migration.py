@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from offcopy import _native
-from offcopy._control import AnyPath, Control, OnProgress, counts, native_path, os_error
+from offcopy._control import AnyPath, Control, OnProgress, native_path, os_error
 from offcopy._reports import (
+    Bytes,
     CompareReport,
     Difference,
     Finding,
@@ -20,6 +21,11 @@ from offcopy._reports import (
 )
 
 R = TypeVar("R", bound=Report)
+
+
+def _counts(raw: dict[str, Any]) -> tuple[int, int, Bytes, float]:
+    """The fields of a `Report`."""
+    return raw["files"], raw["directories"], Bytes(*raw["bytes"]), raw["seconds"]
 
 
 def _paths(paths: Iterable[AnyPath], argument: str) -> list[str]:
@@ -82,7 +88,7 @@ def sync(
         "bwlimit": bwlimit or None,
     }
     outcome = _native.sync(native_path(src), native_path(dst), how, control)
-    report = SyncReport(*counts(outcome["progress"]), *outcome["changes"])
+    report = SyncReport(*_counts(outcome["progress"]), *outcome["changes"])
     return _checked(report, control.finish(outcome), src)
 
 
@@ -103,7 +109,7 @@ def compare(
     control, pair = Control(jobs, progress), (native_path(a), native_path(b))
     outcome = _native.compare(pair, bool(metadata), _patterns(include, exclude), control)
     differences = [Difference(*fields) for fields in outcome["differences"]]
-    report = CompareReport(*counts(outcome["progress"]), differences, outcome["difference_count"])
+    report = CompareReport(*_counts(outcome["progress"]), differences, outcome["difference_count"])
     return _checked(report, control.finish(outcome), a)
 
 
@@ -124,7 +130,7 @@ def concat(
     outcome = _native.concat(paths, native_path(dst), bool(consume), bool(fsync), control)
     for failure in control.finish(outcome):
         raise os_error(failure, dst)
-    return Report(*counts(outcome["progress"]))
+    return Report(*_counts(outcome["progress"]))
 
 
 def probe(src: AnyPath, dst: AnyPath | None = None, *, read_only: bool = False) -> ProbeReport:

@@ -66,6 +66,7 @@ pub fn run<T: Send>(
     };
     let job = &Job::new().workers(control.jobs).cancel_on(&cancel).on_event(&listener);
     let (caller, mut questions) = channel();
+    offcopy_core::unstable::reserve_descriptors();
     std::thread::scope(|scope| {
         let thread =
             std::thread::Builder::new().spawn_scoped(scope, move || work(job, &Caller(caller)))?;

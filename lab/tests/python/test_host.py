@@ -9,6 +9,7 @@ import random
 import resource
 import shutil
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -157,6 +158,17 @@ def test_a_handler_can_mend_an_entry_and_retry(mount):
 
     offcopy.rmtree(top / "tree", onexc=unlock)
     assert not (top / "tree").exists()
+
+
+def test_reports_load_on_first_use_and_every_name_can_be_inspected():
+    script = """if True:
+        import sys, typing, offcopy
+        assert "dataclasses" not in sys.modules
+        assert "progress" in typing.get_type_hints(offcopy.copytree)
+        assert all(name in dir(offcopy) and hasattr(offcopy, name) for name in offcopy.__all__)
+        print(offcopy.Progress.__name__, offcopy.sync.__name__)
+    """
+    assert run(sys.executable, "-c", script).split() == ["Progress", "sync"]
 
 
 def test_a_migration_returns_typed_reports(source, mount):
