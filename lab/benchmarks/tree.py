@@ -25,8 +25,11 @@ ARCHIVERS = {
     "offcopy": "offcopy cp -a {src} {dst}",
     "cp": "cp -a {src} {dst}",
     "xcp": "xcp -r --no-progress --ownership {src} {dst}",
-    "rcp": "rcp --preserve {src} {dst}",
+    "xcp-tuned": "xcp -r --no-progress --ownership -w 1024 {src} {dst}",
+    "rcp": "rcp --preserve-settings=all {src} {dst}",
     "rsync": "rsync -aHAX --inplace {src}/ {dst}",
+    "rclone-tuned": "rclone copy --config /dev/null --transfers 256 --checkers 256 --inplace"
+    " --ignore-checksum --no-check-dest --metadata --create-empty-src-dirs {src} {dst}",
 }
 
 CASES = {
