@@ -19,7 +19,7 @@ LABELS = {
     "xfs-copy": "Local XFS",
     "ext4-remove": "Removal on local ext4",
 }
-WIDTH, LEFT, TOP, ROW = 720, 240, 44, 22
+WIDTH, LEFT, TOP, ROW = 760, 270, 44, 22
 
 
 def ratios() -> dict[str, float]:
