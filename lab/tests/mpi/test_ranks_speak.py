@@ -76,6 +76,9 @@ def test_parents_backups_and_many_operands(hosts, store, source):
 
 
 def test_a_failure_on_any_rank_is_the_jobs(scratch, store, source, mount):
+    # A plain mode is given when the file is created; this one takes a chmod.
+    for file in source.iterdir():
+        file.chmod(0o4644)
     mounts = [mount("lagfs", store, 200, fault) for fault in ("", "", "no-metadata")]
     done = Hosts(scratch / "shared", mounts).attempt("cp", "-a", "--json", "source", "copy")
     outcome = json.loads(done.stdout)
