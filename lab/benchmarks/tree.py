@@ -3,6 +3,11 @@
 from labkit import trees
 from labkit.study import Case, parse_arguments, show, study
 
+RCLONE_COPY = (
+    "rclone copy --config /dev/null --transfers 256 --checkers 256 --inplace --ignore-checksum"
+    " --no-check-dest {} --create-empty-src-dirs {{src}} {{dst}}"
+)
+
 # name: (copy, remove). A name ending in "-tuned" is a peer given hand-picked flags.
 TOOLS = {
     "offcopy": ("offcopy cp -r {src} {dst}", "offcopy rm -r {src}"),
@@ -13,8 +18,7 @@ TOOLS = {
     "rcp": ("rcp {src} {dst}", "rrm {src}"),
     "rsync": ("rsync -r --inplace {src}/ {dst}", None),
     "rclone-tuned": (
-        "rclone copy --config /dev/null --transfers 256 --checkers 256 --inplace --ignore-checksum"
-        " --no-check-dest --local-no-set-modtime --create-empty-src-dirs {src} {dst}",
+        RCLONE_COPY.format("--local-no-set-modtime"),
         "rclone purge --config /dev/null --checkers 256 {src}",
     ),
     "pfutils-tuned": ("pfutils cp -r -j64 -c20 {src} {dst}", "pfutils rm -r -y -j64 -c20 {src}"),
@@ -28,8 +32,7 @@ ARCHIVERS = {
     "xcp-tuned": "xcp -r --no-progress --ownership -w 1024 {src} {dst}",
     "rcp": "rcp --preserve-settings=all {src} {dst}",
     "rsync": "rsync -aHAX --inplace {src}/ {dst}",
-    "rclone-tuned": "rclone copy --config /dev/null --transfers 256 --checkers 256 --inplace"
-    " --ignore-checksum --no-check-dest --metadata --create-empty-src-dirs {src} {dst}",
+    "rclone-tuned": RCLONE_COPY.format("--metadata"),
 }
 
 CASES = {
