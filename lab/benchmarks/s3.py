@@ -36,12 +36,12 @@ def disk(kind: str, size: str = "8G") -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def serving(name: str, folder: Path) -> Iterator[Gateway]:
-    (folder / name).mkdir()
-    with SERVERS[name](folder / name) as s3:
+def serving(name: str, directory: Path) -> Iterator[Gateway]:
+    (directory / name).mkdir()
+    with SERVERS[name](directory / name) as s3:
         s3("PUT", "/lab").ok()
         yield s3
-    shutil.rmtree(folder / name)
+    shutil.rmtree(directory / name)
 
 
 def show(case: str, cells: dict[str, str]) -> None:
@@ -157,7 +157,7 @@ def memory(_: argparse.Namespace) -> None:
 
 
 def listing(options: argparse.Namespace) -> None:
-    """A page of 1,000 keys from the middle of 100,000, in 100 folders and in one."""
+    """A page of 1,000 keys from the middle of 100,000, in 100 directories and in one."""
     for shape, separator in ("nested", "/"), ("flat", "-"):
         keys, cells = [f"{n // 1000:02}{separator}{n % 1000:03}" for n in range(100_000)], {}
         with disk("xfs") as point:

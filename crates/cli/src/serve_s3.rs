@@ -1,41 +1,52 @@
-//! `offcopy serve s3`: an S3 gateway over a folder.
+//! `offcopy serve s3`: an S3 gateway over a directory.
 
-use std::fs::File;
-use std::io::{self, Write};
+mod access_log;
+mod outlet;
+mod reload;
+
+use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
-use offcopy_s3::{Error, ErrorKind, Event, Gateway, GatewayOptions, Request};
-use serde_json::json;
+use offcopy_s3::{Error, ErrorKind, Event, Gateway, GatewayOptions};
 
 use crate::console::{Console, describe_io};
 use crate::quote::{harmless, quoted};
 use crate::shared::Shared;
 use crate::{FAILURE, Invocation, MISUSE, signals};
+use access_log::AccessLog;
+use outlet::Outlet;
 
 const MORE: &str = "\
 A TIME is a number with s, m, h or d, such as 90s or 7d.
 GET /_health and /_metrics need no keys.
 SIGINT or SIGTERM lets running requests finish and ends the server.
+The keys and the certificate are read again when they change, and on SIGUSR1.
+
+A file for --keys has an entry like this for each key:
+  [[key]]
+  access = \"app\"
+  secret = \"app-secret-1\"
+  allow = { \"logs/app/\" = \"read-write\", \"audit\" = \"append\", \"site\" = \"read\" }
+  user = \"app\"   # optional, as root: files are accessed and made as this user
 
 Examples:
   export ROOT_ACCESS_KEY_ID=me ROOT_SECRET_ACCESS_KEY=change-me
   offcopy serve s3 /srv/s3
-  offcopy serve s3 /srv/s3 --listen 0.0.0.0:443 --cert chain.pem --key key.pem";
+  offcopy serve s3 /srv/s3 --listen 0.0.0.0:443 --cert chain.pem --key key.pem
+  offcopy serve s3 /srv/s3 --keys keys.toml --public site --cors https://app.example.com";
 
 const PORT: u16 = 7070;
 
-/// Serve a folder over S3: its folders are buckets, and their files are objects
+/// Serve a directory over S3: its directories are buckets, and their files are objects
 #[derive(Parser)]
 #[command(after_help = MORE)]
 struct Flags {
-    /// The folder to serve
+    /// The directory to serve
     root: PathBuf,
 
     /// Listen on PORT of 127.0.0.1, on HOST or on HOST:PORT; port 0 picks one and prints the URL
@@ -55,6 +66,22 @@ struct Flags {
     )]
     secret: Option<String>,
 
+    /// Accept the keys in this TOML file, each with its rights; --access is then optional
+    #[arg(long, value_name = "FILE")]
+    keys: Option<PathBuf>,
+
+    /// Let anyone read and list this, without a key; may be repeated
+    #[arg(long, value_name = "BUCKET[/PREFIX]")]
+    public: Vec<String>,
+
+    /// Let browser pages from this origin use the gateway; may have one *, and be repeated
+    #[arg(long, value_name = "ORIGIN")]
+    cors: Vec<String>,
+
+    /// The gateway's host name, so that BUCKET.NAME reaches a bucket; may be repeated
+    #[arg(long, value_name = "NAME")]
+    domain: Vec<String>,
+
     /// Speak TLS, with the certificate chain in this PEM file
     #[arg(long, value_name = "FILE", requires = "key")]
     cert: Option<PathBuf>,
@@ -71,7 +98,7 @@ struct Flags {
     #[arg(long, value_name = "MODE", value_parser = mode)]
     file_mode: Option<u32>,
 
-    /// The mode of new buckets and folders [default: 777 less the umask]
+    /// The mode of new buckets and directories [default: 777 less the umask]
     #[arg(long, value_name = "MODE", value_parser = mode)]
     dir_mode: Option<u32>,
 
@@ -120,14 +147,23 @@ impl Flags {
         // A file of variables that was saved on Windows leaves a carriage return on each.
         let [access, secret] = [&self.access, &self.secret]
             .map(|key| key.as_deref().unwrap_or_default().trim_end_matches(['\r', '\n']));
-        if access.is_empty() || secret.is_empty() {
-            return Err(
-                "keys are required: give --access and --secret, or set ROOT_ACCESS_KEY_ID \
-                        and ROOT_SECRET_ACCESS_KEY"
-                    .into(),
-            );
-        }
-        let mut options = GatewayOptions::new(&self.root, access, secret)
+        let pair = || GatewayOptions::new(&self.root, access, secret);
+        let options = match (access.is_empty(), secret.is_empty(), &self.keys) {
+            (false, false, None) => pair(),
+            (false, false, Some(file)) => pair().key_file(file),
+            (true, true, Some(file)) => GatewayOptions::with_key_file(&self.root, file),
+            (_, _, Some(_)) => return Err("give both --access and --secret, or neither".into()),
+            (_, _, None) => {
+                return Err("keys are required: give --access and --secret, or set \
+                            ROOT_ACCESS_KEY_ID and ROOT_SECRET_ACCESS_KEY, or give --keys"
+                    .into());
+            }
+        };
+        let options = self.public.iter().fold(options, |options, place| options.public(place));
+        let options = self.cors.iter().fold(options, |options, origin| options.cors(origin));
+        let options = self.domain.iter().fold(options, |options, name| options.domain(name));
+        let mut options = options
+            .reload_on(reload::on_sigusr1())
             .listen(self.listen)
             .region(&self.region)
             .file_mode(self.file_mode)
@@ -144,44 +180,6 @@ impl Flags {
     }
 }
 
-struct AccessLog {
-    file: Mutex<File>,
-    is_failing: AtomicBool,
-}
-
-impl AccessLog {
-    fn open(path: &Path) -> io::Result<Self> {
-        let file = match path.as_os_str() == "-" {
-            true => io::stdout().as_fd().try_clone_to_owned()?.into(),
-            false => File::options().append(true).create(true).open(path)?,
-        };
-        Ok(Self { file: Mutex::new(file), is_failing: false.into() })
-    }
-
-    /// Fails only for the first of a row of failures.
-    fn write(&self, request: &Request<'_>) -> io::Result<()> {
-        let seconds = |duration: Duration| duration.as_micros() as f64 / 1e6;
-        let line = json!({
-            "format": 1,
-            "time": seconds(request.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
-            "id": request.id,
-            "client": request.client.to_string(),
-            "method": request.method,
-            "path": request.path,
-            "operation": request.operation,
-            "status": request.status,
-            "error": request.error,
-            "received": request.received,
-            "sent": request.sent,
-            "seconds": seconds(request.duration),
-        });
-        let line = format!("{line}\n");
-        let written =
-            self.file.lock().unwrap_or_else(PoisonError::into_inner).write_all(line.as_bytes());
-        if self.is_failing.swap(written.is_err(), Relaxed) { Ok(()) } else { written }
-    }
-}
-
 pub fn define() -> clap::Command {
     Flags::command()
 }
@@ -192,7 +190,7 @@ pub fn run(invocation: Invocation) -> u8 {
         Err(status) => return status,
     };
     let console = Console::new(&invocation, &Shared::default());
-    let served = serve(&flags, &console);
+    let served = serve(&flags, &invocation.program);
     served.err().map_or(0, |(status, message)| {
         console.complain(&message);
         status
@@ -200,7 +198,7 @@ pub fn run(invocation: Invocation) -> u8 {
 }
 
 /// Fails with an exit status and a message.
-fn serve(flags: &Flags, console: &Console) -> Result<(), (u8, String)> {
+fn serve(flags: &Flags, program: &str) -> Result<(), (u8, String)> {
     let failed = |error: Error| {
         let status = if error.kind() == ErrorKind::Options { MISUSE } else { FAILURE };
         let mut message = error.to_string();
@@ -217,6 +215,11 @@ fn serve(flags: &Flags, console: &Console) -> Result<(), (u8, String)> {
         AccessLog::open(path).map_err(|error| (FAILURE, failed(error)))
     };
     let log = flags.access_log.as_deref().map(open).transpose()?;
+    let stderr = io::stderr().as_fd().try_clone_to_owned().and_then(|fd| Outlet::new(fd.into()));
+    let failure = |error| format!("cannot start the thread for messages: {}", describe_io(&error));
+    let stderr = stderr.map_err(|error| (FAILURE, failure(error)))?;
+    // There is nowhere to report that this fails.
+    let say = |message: &str| _ = stderr.write(format!("{program}: {}\n", harmless(message)));
     if flags.listen.port() == 0 {
         let scheme = if flags.cert.is_some() { "https" } else { "http" };
         // Whoever waits for this line cannot wait for a buffer to fill.
@@ -226,19 +229,21 @@ fn serve(flags: &Flags, console: &Console) -> Result<(), (u8, String)> {
         );
     }
     let served = gateway.serve(signals::cancel_on_signals(), |event| match event {
-        Event::Warning(warning) => console.complain(&format!("warning: {}", harmless(warning))),
+        Event::Warning(warning) => say(&format!("warning: {warning}")),
+        Event::Reloaded(path) => say(&format!("read {} again", quoted(path))),
         Event::Answered(request) => {
-            if let Some(Err(error)) = log.as_ref().map(|log| log.write(request)) {
-                console.complain(&format!("cannot write the access log: {}", describe_io(&error)));
+            if let Some(Err(cause)) = log.as_ref().map(|log| log.write(request)) {
+                say(&format!("cannot write the access log: {cause}"));
             }
             // A failure of the storage is the operator's business; a client's mistake is not.
             if let (500 | 507, Some(message)) = (request.status, request.message) {
-                let failure = format!("{} {}: {message}", request.method, request.path);
-                console.complain(&harmless(&failure));
+                say(&format!("{} {}: {message}", request.method, request.path));
             }
         }
         _ => {}
     });
+    log.iter().for_each(AccessLog::finish);
+    stderr.finish();
     served.map_err(failed)
 }
 

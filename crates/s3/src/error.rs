@@ -4,8 +4,6 @@ use std::fmt::{self, Display};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use offcopy_core::unstable::sys;
-
 use crate::store;
 
 /// What an [`Error`] is about.
@@ -20,6 +18,8 @@ pub enum ErrorKind {
     Tls,
     /// The port or a thread cannot be had.
     System,
+    /// The file of access keys cannot be used.
+    Keys,
 }
 
 /// Why a gateway could not start. Its message never holds a key.
@@ -39,7 +39,7 @@ impl Error {
     /// `action` completes "cannot ...".
     pub(crate) fn io(action: impl Display, error: &io::Error) -> Self {
         let errno = error.raw_os_error();
-        let cause = errno.map_or_else(|| error.to_string(), sys::errno_text);
+        let cause = errno.map_or_else(|| error.to_string(), store::errno_text);
         Self { errno, ..Self::new(ErrorKind::System, format!("cannot {action}: {cause}")) }
     }
 
@@ -53,13 +53,13 @@ impl Error {
         }
     }
 
-    pub(crate) fn tls(file: &Path, message: String) -> Self {
-        Self { path: Some(file.into()), ..Self::new(ErrorKind::Tls, message) }
+    pub(crate) fn in_file(kind: ErrorKind, file: &Path, message: String) -> Self {
+        Self { path: Some(file.into()), ..Self::new(kind, message) }
     }
 
-    pub(crate) fn unreadable_tls(file: &Path, error: &io::Error) -> Self {
+    pub(crate) fn unreadable(kind: ErrorKind, file: &Path, error: &io::Error) -> Self {
         let Self { message, errno, .. } = Self::io(format!("read {file:?}"), error);
-        Self { errno, ..Self::tls(file, message) }
+        Self { errno, ..Self::in_file(kind, file, message) }
     }
 
     /// What it is about.

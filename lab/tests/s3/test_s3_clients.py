@@ -29,9 +29,9 @@ def tree(scratch):
     return tree
 
 
-def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): hash(path.read_bytes()) for path in files}
+def contents(directory):
+    files = (path for path in directory.rglob("*") if path.is_file())
+    return {str(path.relative_to(directory)): hash(path.read_bytes()) for path in files}
 
 
 def client(s3, home, name, *arguments):

@@ -13,8 +13,8 @@ def read_to_end(connection):
         return reply.read()
 
 
-def tree(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+def tree(directory):
+    return {path: path.is_file() and path.read_bytes() for path in directory.rglob("*")}
 
 
 def test_no_name_or_link_leads_out_of_a_bucket(serve, root):
@@ -25,11 +25,11 @@ def test_no_name_or_link_leads_out_of_a_bucket(serve, root):
     upload = s3.begin("/lab/a")
     own = f".offcopy-s3/upload-{upload.split('=')[1]}/log"
     (served / "linked").symlink_to(outside)
-    (served / "lab/folder").symlink_to(outside)
+    (served / "lab/directory").symlink_to(outside)
     (served / "lab/link").symlink_to(outside / "file")
     os.mkfifo(served / "lab/fifo")
     before = tree(outside), (served / "lab" / own).read_bytes()
-    paths = ["lab/../../outside/file", f"lab/{outside}/file", "lab/folder/file", "linked/file"]
+    paths = ["lab/../../outside/file", f"lab/{outside}/file", "lab/directory/file", "linked/file"]
     paths += [f"lab/{own}", f"lab/x/../{own}", ".offcopy-s3/root", "../outside/file"]
     for path in [*paths, "lab/link", "lab/fifo"]:
         assert s3("GET", f"/{path}").status in (400, 403, 404), path

@@ -28,7 +28,7 @@ def refusal(call, **arguments):
     return raised.value.response["Error"]["Code"]
 
 
-def test_buckets_are_folders(s3):
+def test_buckets_are_directories(s3):
     boto = s3.boto3()
     boto.create_bucket(Bucket="new")
     (s3.root / "Not_a_bucket").mkdir()
@@ -226,16 +226,16 @@ def test_files_of_other_programs_are_served_and_edits_leave_nothing_stale(s3):
     assert len(etags) == 3 and s3("GET", "/lab/b").body == b"b"
 
 
-def test_a_page_opens_only_the_folders_that_it_shows(serve, mount):
+def test_a_page_opens_only_the_directories_that_it_shows(serve, mount):
     root = mount("tmpfs")
-    for folder in (root / f"lab/{number:03}" for number in range(100)):
-        folder.mkdir(parents=True)
+    for directory in (root / f"lab/{number:03}" for number in range(100)):
+        directory.mkdir(parents=True)
         for name in range(20):
-            (folder / f"{name:02}").touch()
-        os.utime(folder, (0, 0))
+            (directory / f"{name:02}").touch()
+        os.utime(directory, (0, 0))
     page = serve(root)("GET", "/lab?list-type=2&start-after=050/09&max-keys=20").all("Key")
     assert (page[0], page[-1]) == ("050/10", "051/09")
-    read = [folder.name for folder in (root / "lab").iterdir() if folder.stat().st_atime > 0]
+    read = [directory.name for directory in (root / "lab").iterdir() if directory.stat().st_atime > 0]
     assert sorted(read) == ["050", "051"]
 
 

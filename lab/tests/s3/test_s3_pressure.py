@@ -1,4 +1,4 @@
-"""The gateway while its folders are swapped for links, and when descriptors or threads run out."""
+"""The gateway while its directories are swapped for links, and when descriptors or threads run out."""
 
 import collections
 import contextlib
@@ -23,22 +23,22 @@ def exchange(first, second):
     return libc.renameat2(at_cwd, bytes(first), at_cwd, bytes(second), rename_exchange) == 0
 
 
-def state(folder):
+def state(directory):
     """Any write, new name or new attribute shows in a time of change."""
-    paths = [folder, *folder.rglob("*")]
+    paths = [directory, *directory.rglob("*")]
     return {path: (path.stat().st_ctime_ns, path.is_file() and path.read_bytes()) for path in paths}
 
 
-def test_folders_that_turn_into_links_lead_nowhere(serve, mount):
+def test_directories_that_turn_into_links_lead_nowhere(serve, mount):
     base = mount("tmpfs")
     root, outside = base / "root", base / "outside"
-    # Whichever folder the link stands for, the keys in use lead to files outside.
-    for folder in outside, outside / "b", outside / "a", outside / "a/b":
-        folder.mkdir(parents=True, exist_ok=True)
+    # Whichever directory the link stands for, the keys in use lead to files outside.
+    for directory in outside, outside / "b", outside / "a", outside / "a/b":
+        directory.mkdir(parents=True, exist_ok=True)
         for name in "key", "secret":
-            (folder / name).write_text("secret")
+            (directory / name).write_text("secret")
     (root / "lab/a/b").mkdir(parents=True)
-    # A file that no client deletes keeps the folders from being pruned.
+    # A file that no client deletes keeps the directories from being pruned.
     (root / "lab/a/b/kept").touch()
     (root / "link").symlink_to(outside)
     s3, before, done = serve(root), state(outside), threading.Event()
@@ -47,10 +47,10 @@ def test_folders_that_turn_into_links_lead_nowhere(serve, mount):
     def tamper():
         rng, swaps = random.Random(0), 0
         while not done.is_set():
-            folder = root / rng.choice(["lab", "lab/a", "lab/a/b", "lab/.offcopy-s3"])
-            assert exchange(folder, root / "link")
+            directory = root / rng.choice(["lab", "lab/a", "lab/a/b", "lab/.offcopy-s3"])
+            assert exchange(directory, root / "link")
             done.wait(rng.choice([0, 0.001]))
-            assert exchange(folder, root / "link")
+            assert exchange(directory, root / "link")
             done.wait(rng.choice([0, 0.002]))
             swaps += 1
         return swaps
@@ -144,8 +144,8 @@ def with_threads(scratch, mount, stack):
     def with_threads(threads, *flags):
         root, user = mount("tmpfs"), 54329
         (root / "lab").mkdir()
-        for folder in root, root / "lab":
-            os.chown(folder, user, user)
+        for directory in root, root / "lab":
+            os.chown(directory, user, user)
         program = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
         program += ["prlimit", f"--nproc={threads}", shutil.copy(os.environ["OFFCOPY"], scratch)]
         return stack.enter_context(gateway.offcopy(root, *flags, program=program))

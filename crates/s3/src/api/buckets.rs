@@ -2,9 +2,10 @@
 
 use s3s::{S3Response, dto, s3_error};
 
-use super::Reply;
-use crate::DEFAULT_REGION;
+use super::reply::Reply;
 use crate::store::{Code, Store};
+
+pub const DEFAULT_REGION: &str = "us-east-1";
 
 pub fn create(
     store: &Store,
@@ -12,7 +13,10 @@ pub fn create(
     input: dto::CreateBucketInput,
 ) -> Reply<dto::CreateBucketOutput> {
     let asked = input.create_bucket_configuration.and_then(|config| config.location_constraint);
-    if asked.is_some_and(|asked| !["", region].contains(&asked.as_str())) {
+    // `US` is the old name of the first region, and s3cmd's default.
+    let is_here =
+        |asked: &str| ["", region].contains(&asked) || (asked, region) == ("US", DEFAULT_REGION);
+    if asked.is_some_and(|asked| !is_here(asked.as_str())) {
         return Err(s3_error!(InvalidLocationConstraint, "This gateway's region is {region}."));
     }
     match store.create_bucket(&input.bucket) {

@@ -1,12 +1,12 @@
-//! The store's errors, and those of a body, as S3 reports them.
+//! The store's errors as S3 reports them.
 
 use http::StatusCode;
-use offcopy_core::unstable::sys::Errno;
-use s3s::{S3Error, S3ErrorCode};
+use rustix::io::Errno;
+use s3s::{S3Error, S3ErrorCode, s3_error};
 
 use crate::store::{Code, Error};
 
-fn custom(code: &'static str, status: StatusCode, message: String) -> S3Error {
+pub fn custom(code: &'static str, status: StatusCode, message: String) -> S3Error {
     let mut error = S3Error::with_message(S3ErrorCode::Custom(code.into()), message);
     error.set_status_code(status);
     error
@@ -40,17 +40,6 @@ impl From<Error> for S3Error {
     }
 }
 
-/// Why a body could not be read. s3s keeps its error types private, so only their text tells.
-pub fn broken_body(error: &dyn std::error::Error) -> S3Error {
-    let text = error.to_string();
-    if text.contains("Sha256Mismatch") {
-        let message = "The x-amz-content-sha256 does not match the body.".into();
-        custom("XAmzContentSHA256Mismatch", StatusCode::BAD_REQUEST, message)
-    } else if text.contains("SignatureMismatch") {
-        S3Error::with_message(S3ErrorCode::SignatureDoesNotMatch, "A chunk's signature is wrong.")
-    } else {
-        let cause = text.rsplit("Error: ").next().unwrap_or_default();
-        let cause = cause.trim_start_matches("Underlying: ");
-        S3Error::with_message(S3ErrorCode::IncompleteBody, format!("The body is broken: {cause}"))
-    }
+pub fn no_such_version() -> S3Error {
+    s3_error!(InvalidArgument, "Buckets are not versioned; the only version id is null.")
 }

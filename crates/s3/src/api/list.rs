@@ -2,13 +2,16 @@
 
 use base64_simd::URL_SAFE_NO_PAD as TOKEN;
 use s3s::dto::{self, CommonPrefix, EncodingType};
-use s3s::{S3Response, S3Result, s3_error};
+use s3s::{S3Request, S3Response, S3Result, s3_error};
 
-use super::Reply;
-use super::reply::{self, STANDARD, page_size};
+use super::authorize::may_see_bucket;
+use super::exchange::Context;
+use super::fields::encode_path;
+use super::reply::{self, Reply, STANDARD, page_size};
 use crate::store::{Page, Query, Store, Summary};
 
 const MOST_BUCKETS: i32 = 10_000;
+const LONGEST_LISTING_ID: usize = 64;
 
 /// Whether names are URL-encoded, for the sake of those that XML cannot carry.
 #[derive(Clone, Copy)]
@@ -23,7 +26,7 @@ impl Encoding {
     }
 
     fn name(self, name: &str) -> Option<String> {
-        Some(if self.0 { urlencoding::encode(name).replace("%2F", "/") } else { name.into() })
+        Some(if self.0 { encode_path(name) } else { name.into() })
     }
 
     fn unless_empty(self, name: &str) -> Option<String> {
@@ -44,7 +47,7 @@ fn query<'a>(
     limit: Option<i32>,
 ) -> S3Result<Query<'a>> {
     let [prefix, delimiter, after] = [prefix, delimiter, after].map(|s| s.as_deref().unwrap_or(""));
-    Ok(Query { prefix, delimiter, after, limit: page_size(limit)? })
+    Ok(Query { prefix, delimiter, after, limit: page_size(limit)?, listing_id: None })
 }
 
 fn algorithms(summary: &Summary) -> Option<Vec<dto::ChecksumAlgorithm>> {
@@ -99,9 +102,15 @@ pub fn objects_v2(
     input: dto::ListObjectsV2Input,
 ) -> Reply<dto::ListObjectsV2Output> {
     let encoding = Encoding::new(input.encoding_type.as_ref())?;
-    let after = read_token(input.continuation_token.as_deref())?.or(input.start_after.clone());
+    // A token is the last key, and after a NUL an id that all pages of the listing share.
+    let token = read_token(input.continuation_token.as_deref())?;
+    let token = token.as_deref().map(|token| token.split_once('\0').unwrap_or((token, "")));
+    let after = token.map(|(after, _)| after.into()).or(input.start_after.clone());
+    let id = token.map(|(_, id)| id).filter(|id| (1..=LONGEST_LISTING_ID).contains(&id.len()));
+    let id = id.map_or_else(|| store.new_listing_id(), String::from);
     let query = query([&input.prefix, &input.delimiter, &after], input.max_keys)?;
-    let page = store.bucket(&input.bucket)?.list(query)?;
+    let page = store.bucket(&input.bucket)?.list(Query { listing_id: Some(&id), ..query })?;
+    let next_token = page.next_after().map(|key| TOKEN.encode_to_string(format!("{key}\0{id}")));
     Ok(S3Response::new(dto::ListObjectsV2Output {
         prefix: encoding.name(query.prefix),
         delimiter: encoding.unless_empty(query.delimiter),
@@ -109,7 +118,7 @@ pub fn objects_v2(
         max_keys: Some(query.limit as i32),
         key_count: Some((page.items.len() + page.prefixes.len()) as i32),
         is_truncated: Some(page.is_truncated),
-        next_continuation_token: page.next_after().map(|key| TOKEN.encode_to_string(key)),
+        next_continuation_token: next_token,
         contents: contents(&page, encoding, input.fetch_owner == Some(true)),
         common_prefixes: encoding.prefixes(&page),
         name: Some(input.bucket),
@@ -197,8 +206,9 @@ pub fn uploads(
 pub fn buckets(
     store: &Store,
     region: &str,
-    input: dto::ListBucketsInput,
+    request: S3Request<dto::ListBucketsInput>,
 ) -> Reply<dto::ListBucketsOutput> {
+    let (caller, input) = (&Context::of(&request.extensions)?.caller, request.input);
     let limit = input.max_buckets.unwrap_or(i32::MAX);
     if input.max_buckets.is_some() && !(1..=MOST_BUCKETS).contains(&limit) {
         return Err(s3_error!(InvalidArgument, "max-buckets must be from 1 to {MOST_BUCKETS}."));
@@ -207,6 +217,7 @@ pub fn buckets(
     let mut names = store.bucket_names()?;
     names.retain(|name| {
         *name > after
+            && may_see_bucket(caller, name)
             && name.starts_with(input.prefix.as_deref().unwrap_or_default())
             && input.bucket_region.as_ref().is_none_or(|asked| asked == region)
     });

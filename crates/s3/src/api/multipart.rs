@@ -5,10 +5,13 @@ use std::ops::Range;
 use s3s::dto::{self, CompletedPart};
 use s3s::{S3Request, S3Response, S3Result, s3_error};
 
-use super::Reply;
-use super::reply::{self, ACCOUNT, STANDARD, with_checksum};
-use super::request::{self, Expected, conditions, labels, receive};
-use crate::store::{Algorithm, Checksum, Checksumming, Completion, Key, ListedPart, Store};
+use super::authorize::is_append_only;
+use super::exchange::Context;
+use super::reply::{self, ACCOUNT, Reply, STANDARD, with_checksum};
+use super::request::{self, Expected, labels, receive, write_conditions};
+use crate::store::{
+    Algorithm, Checksum, Checksumming, Completion, Key, ListedPart, NewUpload, Store,
+};
 
 pub fn initiator() -> Option<dto::Initiator> {
     Some(dto::Initiator { id: Some(ACCOUNT.into()), display_name: Some(ACCOUNT.into()) })
@@ -39,10 +42,16 @@ pub fn create(
     request: S3Request<dto::CreateMultipartUploadInput>,
 ) -> Reply<dto::CreateMultipartUploadOutput> {
     let labels = labels(&request, request.input.metadata.as_ref())?;
-    let input = request.input;
+    let (caller, input) = (&Context::of(&request.extensions)?.caller, request.input);
     let algorithm = input.checksum_algorithm.as_ref().map(|algorithm| algorithm.as_str());
     let how = checksumming(algorithm, input.checksum_type.as_ref().map(|kind| kind.as_str()))?;
-    let id = store.bucket(&input.bucket)?.create_upload(Key::new(&input.key)?, labels, how)?;
+    let new = NewUpload {
+        labels,
+        checksumming: how,
+        initiator: caller.access_key().map(String::from),
+        is_append_only: is_append_only(caller, &input.bucket, &input.key),
+    };
+    let id = store.bucket(&input.bucket)?.create_upload(Key::new(&input.key)?, new)?;
     Ok(S3Response::new(dto::CreateMultipartUploadOutput {
         bucket: Some(input.bucket),
         key: Some(input.key),
@@ -117,7 +126,8 @@ pub fn complete(
     store: &Store,
     request: S3Request<dto::CompleteMultipartUploadInput>,
 ) -> Reply<dto::CompleteMultipartUploadOutput> {
-    let input = request.input;
+    let conditions = write_conditions(&request, &request.input.bucket, &request.input.key)?;
+    let (context, input) = (Context::of(&request.extensions)?, request.input);
     let parts = input.multipart_upload.and_then(|list| list.parts).unwrap_or_default();
     if parts.is_empty() {
         return Err(s3_error!(MalformedXML, "An upload needs at least one part."));
@@ -126,12 +136,12 @@ pub fn complete(
         parts: parts.into_iter().map(listed_part).collect::<S3Result<_>>()?,
         size: input.mpu_object_size.map(|size| size as u64),
         checksum: request::checksum(&request.headers)?,
-        conditions: conditions(&request.headers, ""),
+        conditions,
     };
     let (bucket, key) = (store.bucket(&input.bucket)?, Key::new(&input.key)?);
     let summary = bucket.complete_upload(key, &input.upload_id, &completion)?;
     let output = dto::CompleteMultipartUploadOutput {
-        location: Some(request.uri.path().into()),
+        location: Some(context.address.url.clone()),
         bucket: Some(input.bucket),
         key: Some(input.key),
         e_tag: reply::etag(&summary.etag),

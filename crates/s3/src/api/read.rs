@@ -7,13 +7,12 @@ use http::{HeaderMap, HeaderName};
 use s3s::dto::{self, GetObjectAttributesInput, GetObjectAttributesOutput};
 use s3s::dto::{GetObjectInput, GetObjectOutput, HeadObjectInput, HeadObjectOutput};
 use s3s::dto::{StorageClass, TimestampFormat};
-use s3s::{HttpResponse, S3Error, S3Request, S3Response, S3Result, s3_error};
+use s3s::{S3Error, S3Request, S3Response, S3Result, s3_error};
 
-use super::Reply;
-use super::guard::query;
-use super::reply::{self, STANDARD, set, set_checksum, with_checksum};
-use super::request::{conditions, header};
-use crate::store::{Checksum, HEADERS, Key, Object, Store, Summary};
+use super::fields::{header, query};
+use super::reply::{self, Reply, STANDARD, set, set_checksum, with_checksum};
+use super::request::conditions;
+use crate::store::{Checksum, Code, HEADERS, Key, Object, Store, Summary};
 
 /// An object, the bytes of it that were asked for, and the headers that describe them.
 struct Selection {
@@ -62,7 +61,18 @@ fn select<T>(
 ) -> S3Result<Selection> {
     let (summary, labels) = (&object.summary, &object.details.labels);
     let mut headers = validators(summary);
+    let overrides = query(&request.uri);
+    let describe = |headers: &mut HeaderMap, name: &'static str| {
+        let asked =
+            overrides.iter().find(|(asked, _)| asked.strip_prefix("response-") == Some(name));
+        let value = asked.map(|(_, value)| value).or(labels.headers.get(name));
+        value.inspect(|value| set(headers, name, value));
+    };
     if let Err(error) = conditions(&request.headers, "").check_read(summary) {
+        if error.is(Code::NotModified) {
+            // A cache renews what it has from these (RFC 9110, section 15.4.5).
+            ["cache-control", "expires"].into_iter().for_each(|name| describe(&mut headers, name));
+        }
         let mut error = S3Error::from(error);
         error.set_headers(headers);
         return Err(error);
@@ -86,13 +96,7 @@ fn select<T>(
     set(&mut headers, "accept-ranges", "bytes");
     set(&mut headers, "content-length", &(bytes.end - bytes.start).to_string());
     set(&mut headers, "content-type", "binary/octet-stream");
-    let overrides = query(&request.uri);
-    for name in HEADERS {
-        let asked =
-            overrides.iter().find(|(asked, _)| asked.strip_prefix("response-") == Some(name));
-        let value = asked.map(|(_, value)| value).or(labels.headers.get(name));
-        value.inspect(|value| set(&mut headers, name, value));
-    }
+    HEADERS.into_iter().for_each(|name| describe(&mut headers, name));
     if !labels.tags.is_empty() {
         set(&mut headers, "x-amz-tagging-count", &labels.tags.len().to_string());
     }
@@ -189,15 +193,4 @@ pub fn attributes(
         }
     }
     Ok(S3Response::new(output))
-}
-
-/// S3 sends the ETag of GetObjectAttributes, alone of all, without quotes. s3s always adds them.
-pub fn unquote_etag(response: &mut HttpResponse) {
-    let xml = response.body().bytes().unwrap_or_default();
-    if let Ok(xml) = str::from_utf8(&xml)
-        && xml.contains("<ETag>\"")
-    {
-        *response.body_mut() =
-            xml.replace("<ETag>\"", "<ETag>").replace("\"</ETag>", "</ETag>").into();
-    }
 }

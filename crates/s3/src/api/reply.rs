@@ -2,10 +2,12 @@
 
 use http::{HeaderMap, HeaderValue};
 use s3s::dto::{ChecksumType, ETag, Owner, Timestamp};
-use s3s::{S3Result, s3_error};
+use s3s::{S3Response, S3Result, s3_error};
 
 use super::request::checksum_header;
 use crate::store::{Checksum, Summary};
+
+pub type Reply<T> = S3Result<S3Response<T>>;
 
 /// The most entries on a page of any listing.
 const PAGE: i32 = 1000;

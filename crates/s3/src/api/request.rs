@@ -1,26 +1,22 @@
 //! Reading what several operations share out of a request: labels, conditions, digests, the body.
 
-use std::sync::Arc;
-
 use futures::StreamExt;
 use http::HeaderMap;
-use s3s::dto::{CopySource, Metadata, StreamingBlob, Timestamp, TimestampFormat};
+use s3s::dto::{CopySource, Metadata, StreamingBlob, Tag, Tagging, Timestamp, TimestampFormat};
 use s3s::{S3Request, S3Result, s3_error};
 
-use super::errors::broken_body;
-use super::guard::{decode_pairs, query};
-use super::{Exchange, no_such_version};
+use super::authorize::is_append_only;
+use super::chunks::broken;
+use super::errors::no_such_version;
+use super::exchange::Context;
+use super::fields::{decode_pairs, header, is_framed, query};
 use crate::store::{
     Algorithm, Checksum, Claims, Conditions, Digester, HEADERS, Key, Labels, Map, Object, Sink,
-    Store, hex, lock,
+    Store, hex,
 };
 
 const MOST_METADATA: usize = 2048;
 const MOST_TAGS: usize = 10;
-
-pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    str::from_utf8(headers.get(name)?.as_bytes()).ok().filter(|value| !value.is_empty())
-}
 
 pub fn seconds(time: Timestamp) -> i64 {
     time::OffsetDateTime::from(time).unix_timestamp()
@@ -39,7 +35,29 @@ pub fn conditions(headers: &HeaderMap, prefix: &str) -> Conditions {
     }
 }
 
-pub fn tags(pairs: impl IntoIterator<Item = (String, String)>) -> S3Result<Map> {
+/// The conditions on writing a key, those that come from the caller's rights included.
+pub fn write_conditions<T>(
+    request: &S3Request<T>,
+    bucket: &str,
+    key: &str,
+) -> S3Result<Conditions> {
+    let is_append_only = is_append_only(&Context::of(&request.extensions)?.caller, bucket, key);
+    Ok(Conditions { is_append_only, ..conditions(&request.headers, "") })
+}
+
+pub fn check_metadata_size(metadata: &Map) -> S3Result<()> {
+    match metadata.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() {
+        0..=MOST_METADATA => Ok(()),
+        _ => Err(s3_error!(MetadataTooLarge, "User metadata may have 2 KiB.")),
+    }
+}
+
+pub fn tag_set(tagging: Tagging) -> S3Result<Map> {
+    let pair = |tag: Tag| (tag.key.unwrap_or_default(), tag.value.unwrap_or_default());
+    tags(tagging.tag_set.into_iter().map(pair))
+}
+
+fn tags(pairs: impl IntoIterator<Item = (String, String)>) -> S3Result<Map> {
     let mut tags = Map::new();
     for (key, value) in pairs {
         if !(1..=128).contains(&key.chars().count()) || value.chars().count() > 256 {
@@ -77,9 +95,7 @@ pub fn labels<T>(request: &S3Request<T>, metadata: Option<&Metadata>) -> S3Resul
             }
         }
     }
-    if labels.metadata.iter().map(|(k, v)| k.len() + v.len()).sum::<usize>() > MOST_METADATA {
-        return Err(s3_error!(MetadataTooLarge, "User metadata may have 2 KiB."));
-    }
+    check_metadata_size(&labels.metadata)?;
     labels.tags = tags(decode_pairs(&tagging))?;
     Ok(labels)
 }
@@ -114,7 +130,8 @@ pub fn checksum(headers: &HeaderMap) -> S3Result<Option<Checksum>> {
 pub struct Expected {
     pub len: Option<u64>,
     pub algorithm: Option<Algorithm>,
-    claims: Claims,
+    /// Those that are not in a trailer.
+    pub claims: Claims,
     in_trailer: bool,
 }
 
@@ -133,8 +150,7 @@ impl Expected {
             (None, trailer) => algorithm(trailer.or(named))?,
             _ => return Err(s3_error!(InvalidRequest, "Send a checksum header or a trailer.")),
         };
-        let is_framed = is_framed(headers);
-        if !is_framed && headers.contains_key("x-amz-decoded-content-length") {
+        if !is_framed(headers) && headers.contains_key("x-amz-decoded-content-length") {
             // The framing would be stored as if it were data.
             let encoding = header(headers, "content-encoding").unwrap_or_default();
             if encoding.contains("aws-chunked") {
@@ -142,16 +158,15 @@ impl Expected {
                 return Err(s3_error!(InvalidRequest, "{need}"));
             }
         }
-        let len = if is_framed { "x-amz-decoded-content-length" } else { "content-length" };
-        let len = header(headers, len).and_then(|len| len.parse().ok());
+        let len = header(headers, "content-length").and_then(|len| len.parse().ok());
         Ok(Self { len, algorithm, claims, in_trailer: trailer.is_some() })
     }
 
     /// The claims, once the body has been read to its end.
     pub fn claims<T>(mut self, request: &S3Request<T>) -> S3Result<Claims> {
         if self.in_trailer {
-            let trailers = request.trailing_headers.as_ref().and_then(|trailers| trailers.take());
-            self.claims.checksum = checksum(&trailers.unwrap_or_default())?;
+            let trailers = Context::of(&request.extensions)?.exchange.trailers.get();
+            self.claims.checksum = trailers.map(checksum).transpose()?.flatten();
             if self.claims.checksum.is_none() {
                 return Err(s3_error!(IncompleteBody, "The announced trailer is missing."));
             }
@@ -160,15 +175,10 @@ impl Expected {
     }
 }
 
-/// Whether the body is in `aws-chunked` framing.
-pub fn is_framed(headers: &HeaderMap) -> bool {
-    header(headers, "x-amz-content-sha256").is_some_and(|kind| kind.starts_with("STREAMING-"))
-}
-
 pub async fn receive(body: Option<StreamingBlob>, sink: &mut impl Sink) -> S3Result<()> {
     let Some(mut body) = body else { return Ok(()) };
     while let Some(piece) = body.next().await {
-        sink.write(&piece.map_err(|error| broken_body(&*error))?)?;
+        sink.write(&piece.map_err(broken)?)?;
     }
     Ok(())
 }
@@ -177,9 +187,7 @@ pub async fn receive(body: Option<StreamingBlob>, sink: &mut impl Sink) -> S3Res
 pub fn verify_xml<T>(request: &S3Request<T>) -> S3Result<()> {
     let expected = Expected::new(&request.headers)?;
     let mut digester = Digester::new(expected.algorithm);
-    if let Some(exchange) = request.extensions.get::<Arc<Exchange>>() {
-        lock(&exchange.xml).iter().for_each(|piece| digester.update(piece));
-    }
+    Context::of(&request.extensions)?.exchange.xml.get().inspect(|xml| digester.update(xml));
     Ok(digester.finish().verify(&expected.claims(request)?)?)
 }
 

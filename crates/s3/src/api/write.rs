@@ -3,9 +3,12 @@
 use s3s::dto::{self, CopyObjectInput, CopyObjectOutput, CopySource, PutObjectInput};
 use s3s::{S3Request, S3Response, S3Result, s3_error};
 
-use super::reply::{self, with_checksum};
-use super::request::{self, Expected, conditions, labels, receive, seconds, verify_xml};
-use super::{Reply, no_such_version};
+use super::authorize::{Action, permit};
+use super::errors::no_such_version;
+use super::exchange::Context;
+use super::reply::{self, Reply, with_checksum};
+use super::request::{self, Expected, conditions, labels, receive, seconds};
+use super::request::{verify_xml, write_conditions};
 use crate::store::{Conditions, Key, Removal, Store};
 
 const MOST_DELETES: usize = 1000;
@@ -18,8 +21,8 @@ pub async fn put(
     let input = &request.input;
     let (bucket, key) = (store.bucket(&input.bucket)?, Key::new(&input.key)?);
     let labels = labels(&request, input.metadata.as_ref())?;
-    let (expected, conditions) =
-        (Expected::new(&request.headers)?, conditions(&request.headers, ""));
+    let expected = Expected::new(&request.headers)?;
+    let conditions = write_conditions(&request, &input.bucket, &input.key)?;
     let mut put = bucket.put(key, expected.len, expected.algorithm, &conditions)?;
     receive(body, &mut put).await?;
     let summary = put.finish(&expected.claims(&request)?, labels)?;
@@ -57,7 +60,7 @@ pub fn copy(store: &Store, request: S3Request<CopyObjectInput>) -> Reply<CopyObj
     if new_tags {
         kept.tags = sent.tags;
     }
-    let conditions = conditions(&request.headers, "");
+    let conditions = write_conditions(&request, &input.bucket, &input.key)?;
     let summary = bucket.copy_object(&source, key, (kept, algorithm), &conditions)?;
     let result = dto::CopyObjectResult {
         e_tag: reply::etag(&summary.etag),
@@ -101,12 +104,16 @@ pub fn delete_many(
     request: S3Request<dto::DeleteObjectsInput>,
 ) -> Reply<dto::DeleteObjectsOutput> {
     verify_xml(&request)?;
-    let (bucket, list) = (store.bucket(&request.input.bucket)?, request.input.delete);
+    let (caller, name) = (&Context::of(&request.extensions)?.caller, &request.input.bucket);
+    let (bucket, list) = (store.bucket(name)?, request.input.delete);
     if list.objects.len() > MOST_DELETES {
         return Err(s3_error!(MalformedXML, "One request may delete 1000 objects."));
     }
     let mut removal = bucket.removal();
-    let outcomes = Vec::from_iter(list.objects.iter().map(|one| delete_one(&mut removal, one)));
+    let outcomes = Vec::from_iter(list.objects.iter().map(|one| {
+        permit(caller, &Action::on_key("DeleteObject", name, &one.key))?;
+        delete_one(&mut removal, one)
+    }));
     removal.finish()?;
     let (mut deleted, mut errors) = (Vec::new(), Vec::new());
     for (object, outcome) in list.objects.into_iter().zip(outcomes) {
@@ -140,8 +147,7 @@ pub fn put_tags(
 ) -> Reply<dto::PutObjectTaggingOutput> {
     verify_xml(&request)?;
     let input = request.input;
-    let pair = |tag: dto::Tag| (tag.key.unwrap_or_default(), tag.value.unwrap_or_default());
-    let tags = request::tags(input.tagging.tag_set.into_iter().map(pair))?;
+    let tags = request::tag_set(input.tagging)?;
     store.bucket(&input.bucket)?.set_tags(Key::new(&input.key)?, tags)?;
     Ok(S3Response::new(Default::default()))
 }

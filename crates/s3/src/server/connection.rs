@@ -9,21 +9,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Instant, SystemTime};
 
 use futures::future::{Either, select};
-use http::header::{CONNECTION, CONTENT_TYPE, EXPECT};
+use http::header::{CONNECTION, CONTENT_TYPE, EXPECT, HOST};
+use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use s3s::{Body, HttpResponse, S3Error, s3_error};
+use s3s::{Body, HttpResponse};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Runtime;
 
-use super::inbound::Inbound;
 use super::outbound::{Outbound, Splice};
 use super::socket::Socket;
-use super::{Listener, Phase, Server};
-use crate::api::{self, Download, Exchange};
-use crate::{Event, Request};
+use super::state::{Listener, Phase, Server};
+use crate::api::{Download, Exchange};
+use crate::event::{Event, Request};
+use crate::store::lock;
 
 /// The most that is read from a socket at once. More is faster and costs memory per upload.
 const READ_BUFFER: usize = 256 << 10;
@@ -33,10 +34,6 @@ pub struct Connection<'a> {
     pub server: &'a Server,
     pub listener: Listener<'a>,
     pub client: SocketAddr,
-}
-
-fn refusal(error: S3Error) -> HttpResponse {
-    error.to_http_response().unwrap_or_else(|_| text(StatusCode::INTERNAL_SERVER_ERROR, "".into()))
 }
 
 fn text(status: StatusCode, text: String) -> HttpResponse {
@@ -73,9 +70,9 @@ impl Connection<'_> {
 
     async fn talk(&self, stream: tokio::net::TcpStream) {
         let (idle, splice) =
-            (self.server.idle, Arc::new(Splice::new(self.server.stand_ins.clone())));
+            (self.server.idle, Arc::new(Splice::new(self.server.placeholders.clone())));
         let mut socket = Socket::new(stream, Arc::clone(&splice), idle);
-        match &self.server.tls {
+        match self.server.tls.as_ref().map(|tls| lock(tls).clone()) {
             None => self.serve(&mut socket, Some(&splice)).await,
             Some(tls) => {
                 if let Ok(Ok(stream)) = tokio::time::timeout(idle, tls.accept(&mut socket)).await {
@@ -101,7 +98,7 @@ impl Connection<'_> {
             .max_headers(MOST_HEADERS)
             // Or hyper would watch for the client's close during a long Complete, and time out.
             .half_close(true)
-            // Or hyper would copy the stand-ins for `sendfile`.
+            // Or hyper would copy the placeholders for `sendfile`.
             .writev(true)
             .serve_connection(TokioIo::new(stream), service);
         let draining = pin!(self.reached(Phase::Draining));
@@ -119,6 +116,9 @@ impl Connection<'_> {
         let (began, time, exchange) =
             (Instant::now(), SystemTime::now(), Arc::<Exchange>::default());
         let (method, uri) = (request.method().clone(), request.uri().clone());
+        let host = request.headers().get(HOST).cloned();
+        let cors = &self.server.api.config.cors;
+        let allowed_origin = cors.allowed_origin(request.headers());
         let mut response = self.answer(request, &exchange).await;
         let (error, message) = (error_field(&response, "Code"), error_field(&response, "Message"));
         if let Some(download) = response.extensions_mut().remove::<Arc<Download>>() {
@@ -127,6 +127,9 @@ impl Connection<'_> {
         let id = format!("{:016X}", self.server.next_id.fetch_add(1, Relaxed));
         let headers = response.headers_mut();
         headers.extend(HeaderValue::from_str(&id).map(|id| (s3s::header::X_AMZ_REQUEST_ID, id)));
+        // The metrics need no keys, so they are not for other sites' pages to read.
+        let is_metrics = exchange.operation.get().is_some_and(|name| name == "Metrics");
+        cors.finish(allowed_origin.filter(|_| !is_metrics), headers);
         if !exchange.is_body_read.load(Relaxed) {
             // What is left of the body would be taken for the next request.
             headers.insert(CONNECTION, HeaderValue::from_static("close"));
@@ -139,6 +142,8 @@ impl Connection<'_> {
             method: method.as_str(),
             path: uri.path(),
             operation: exchange.operation.get().map(String::as_str),
+            access_key: exchange.caller.get().and_then(|caller| caller.access_key()),
+            host: host.as_ref().and_then(|host| host.to_str().ok()),
             status: response.status().as_u16(),
             error: error.as_deref(),
             message: message.as_deref(),
@@ -156,44 +161,33 @@ impl Connection<'_> {
         request: http::Request<Incoming>,
         exchange: &Arc<Exchange>,
     ) -> HttpResponse {
-        let (mut head, incoming) = request.into_parts();
+        let (head, incoming) = request.into_parts();
         let is_empty = incoming.is_end_stream();
         // hyper sends no "100 Continue" for an empty body. botocore then misreads every later reply
         // on the connection, so this one must close it.
         exchange.is_body_read.store(is_empty && !head.headers.contains_key(EXPECT), Relaxed);
-        if let Some((operation, response)) = self.own_page(&head.method, head.uri.path()) {
+        if let Some((operation, response)) = self.own_page(&head) {
             exchange.operation.get_or_init(|| operation.into());
             return response;
         }
-        if let Err(error) = api::screen(&head.method, &head.uri, &head.headers) {
-            return refusal(error);
-        }
-        let body = match is_empty {
-            true => Body::empty(),
-            false => Body::http_body(Inbound::new(&head, incoming, exchange)),
-        };
-        head.extensions.insert(Arc::clone(exchange));
-        let response = self.server.service.call(http::Request::from_parts(head, body)).await;
-        let mut response = response
-            .unwrap_or_else(|_| refusal(s3_error!(InternalError, "cannot write the reply")));
-        if exchange.operation.get().is_some_and(|name| name == "GetObjectAttributes") {
-            api::unquote_etag(&mut response);
-        }
-        response
+        self.server.api.answer(head, incoming, exchange).await
     }
 
     /// The pages that need no signature. No bucket's name can begin with an underscore.
-    fn own_page(&self, method: &Method, path: &str) -> Option<(&'static str, HttpResponse)> {
-        let server = self.server;
-        Some(match (method.as_str(), path) {
-            ("GET" | "HEAD", "/_health") => match server.store.check_health() {
+    fn own_page(&self, head: &Parts) -> Option<(&'static str, HttpResponse)> {
+        let (api, path) = (&self.server.api, head.uri.path());
+        if !path.starts_with("/_") || api.has_bucket_in_host(head) {
+            return None;
+        }
+        Some(match (head.method.as_str(), path) {
+            ("GET" | "HEAD", "/_health") => match api.store.check_health() {
                 Ok(()) => ("Health", text(StatusCode::OK, "ok\n".into())),
                 Err(error) => {
                     ("Health", text(StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")))
                 }
             },
             ("GET", "/_metrics") => {
-                ("Metrics", text(StatusCode::OK, server.metrics.render(&server.store)))
+                ("Metrics", text(StatusCode::OK, self.server.metrics.render(&api.store)))
             }
             _ => return None,
         })

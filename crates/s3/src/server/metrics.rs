@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use crate::Request;
+use crate::event::Request;
 use crate::store::{Store, lock};
 
 /// The upper bounds of the histogram, in seconds.
@@ -86,22 +86,26 @@ impl Metrics {
     }
 
     pub fn render(&self, store: &Store) -> String {
-        let (mut page, tally) = (Page::default(), &store.tally);
+        let (mut page, counters) = (Page::default(), &store.counters);
         self.render_requests(&mut page);
         page.counter("received_bytes_total", "Bytes of request bodies.", &self.received);
         page.counter("sent_bytes_total", "Bytes of reply bodies begun.", &self.sent);
         page.family("connections", "gauge", "Open connections.")
             .sample("", self.connections.load(Relaxed));
         page.counter("refused_connections_total", "Turned away.", &self.connections_refused);
-        page.counter("expired_uploads_total", "Abandoned uploads removed.", &tally.uploads_expired);
+        page.counter(
+            "expired_uploads_total",
+            "Abandoned uploads removed.",
+            &counters.uploads_expired,
+        );
         page.family(
             "parts_total",
             "counter",
             "Parts, by whether they went into the future object.",
         )
-        .sample(r#"{place="object"}"#, tally.parts_placed.load(Relaxed))
-        .sample(r#"{place="spill"}"#, tally.parts_spilled.load(Relaxed));
-        let copied = *lock(&tally.copied);
+        .sample(r#"{place="object"}"#, counters.parts_placed.load(Relaxed))
+        .sample(r#"{place="spill"}"#, counters.parts_spilled.load(Relaxed));
+        let copied = *lock(&counters.copied);
         page.family(
             "copied_bytes_total",
             "counter",

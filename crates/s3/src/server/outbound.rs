@@ -1,7 +1,7 @@
 //! An object's bytes on their way to a client.
 //!
 //! hyper sends only buffers. To have the kernel send a file instead, the body yields slices of a
-//! blank buffer as stand-ins; the socket knows them by their address and calls `sendfile` for as
+//! blank buffer as placeholders; the socket knows them by their address and calls `sendfile` for as
 //! many bytes. The last piece is always read, and goes out only once every stand-in has been
 //! replaced and the file is found unchanged. So whatever goes wrong, the client sees a short body
 //! and never a wrong one.
@@ -24,11 +24,11 @@ const PIECE: u64 = 128 << 10;
 const TAIL: u64 = 4096;
 
 /// The blank buffer. Its pages are never touched, so it takes no memory.
-pub fn stand_ins() -> Bytes {
+pub fn placeholders() -> Bytes {
     vec![0; 16 << 20].into()
 }
 
-struct Owed {
+struct Unsent {
     file: Arc<File>,
     offset: u64,
     len: u64,
@@ -37,26 +37,26 @@ struct Owed {
 
 /// What a connection's body and its socket share.
 pub struct Splice {
-    stand_ins: Bytes,
-    owed: Mutex<Option<Owed>>,
+    placeholders: Bytes,
+    unsent: Mutex<Option<Unsent>>,
 }
 
 impl Splice {
-    pub fn new(stand_ins: Bytes) -> Self {
-        Self { stand_ins, owed: Mutex::default() }
+    pub fn new(placeholders: Bytes) -> Self {
+        Self { placeholders, unsent: Mutex::default() }
     }
 
-    pub fn is_stand_in(&self, buffer: &[u8]) -> bool {
-        !buffer.is_empty() && self.stand_ins.as_ptr_range().contains(&buffer.as_ptr())
+    pub fn is_placeholder(&self, buffer: &[u8]) -> bool {
+        !buffer.is_empty() && self.placeholders.as_ptr_range().contains(&buffer.as_ptr())
     }
 
-    /// Sends the file's bytes in place of up to `len` stand-ins.
+    /// Sends the file's bytes in place of up to `len` placeholders.
     pub fn send(&self, socket: BorrowedFd<'_>, len: usize) -> io::Result<usize> {
-        let mut slot = lock(&self.owed);
-        let owed = slot.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
-        let sent = rustix::fs::sendfile(socket, &owed.file, Some(&mut owed.offset), len)?;
-        owed.len -= sent as u64;
-        if let Some(Owed { body: Some(body), .. }) = slot.take_if(|owed| owed.len == 0) {
+        let mut slot = lock(&self.unsent);
+        let unsent = slot.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
+        let sent = rustix::fs::sendfile(socket, &unsent.file, Some(&mut unsent.offset), len)?;
+        unsent.len -= sent as u64;
+        if let Some(Unsent { body: Some(body), .. }) = slot.take_if(|unsent| unsent.len == 0) {
             body.wake();
         }
         // Nothing sent means that the file has been cut short.
@@ -67,7 +67,7 @@ impl Splice {
 pub struct Outbound {
     download: Arc<Download>,
     at: u64,
-    /// With the offset where the stand-ins end.
+    /// With the offset where the placeholders end.
     splice: Option<(Arc<Splice>, u64)>,
 }
 
@@ -76,7 +76,7 @@ impl Outbound {
         let (at, end) = (download.range.start, download.range.end);
         let splice = splice.filter(|_| end - at > PIECE).map(|splice| {
             let (file, len) = (Arc::clone(&download.object.file), end - TAIL - at);
-            *lock(&splice.owed) = Some(Owed { file, offset: at, len, body: None });
+            *lock(&splice.unsent) = Some(Unsent { file, offset: at, len, body: None });
             (Arc::clone(splice), end - TAIL)
         });
         Self { download, at, splice }
@@ -104,10 +104,10 @@ impl Body for Outbound {
         let piece = match &self.splice {
             _ if self.is_end_stream() => return Poll::Ready(None),
             Some((splice, end)) if self.at < *end => splice
-                .stand_ins
-                .slice(..(end - self.at).min(splice.stand_ins.len() as u64) as usize),
-            Some((splice, _)) if let Some(owed) = lock(&splice.owed).as_mut() => {
-                owed.body = Some(context.waker().clone());
+                .placeholders
+                .slice(..(end - self.at).min(splice.placeholders.len() as u64) as usize),
+            Some((splice, _)) if let Some(unsent) = lock(&splice.unsent).as_mut() => {
+                unsent.body = Some(context.waker().clone());
                 return Poll::Pending;
             }
             _ => self.read()?,

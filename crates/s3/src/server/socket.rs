@@ -18,13 +18,13 @@ const LINGER: Duration = Duration::from_secs(2);
 
 /// Runs from the first attempt that has to wait until one succeeds, so time spent on the disk does
 /// not count against the client.
-struct Patience {
+struct IdleTimer {
     limit: Duration,
     timer: Pin<Box<Sleep>>,
     is_running: bool,
 }
 
-impl Patience {
+impl IdleTimer {
     fn new(limit: Duration) -> Self {
         Self { limit, timer: Box::pin(sleep(limit)), is_running: false }
     }
@@ -48,13 +48,13 @@ impl Patience {
 pub struct Socket {
     stream: TcpStream,
     splice: Arc<Splice>,
-    reading: Patience,
-    writing: Patience,
+    reading: IdleTimer,
+    writing: IdleTimer,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream, splice: Arc<Splice>, idle: Duration) -> Self {
-        Self { stream, splice, reading: Patience::new(idle), writing: Patience::new(idle) }
+        Self { stream, splice, reading: IdleTimer::new(idle), writing: IdleTimer::new(idle) }
     }
 
     /// Reads what the client still sends, for a moment. To close with unread input would reset the
@@ -111,10 +111,10 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         buffers: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let real = buffers.iter().take_while(|buffer| !self.splice.is_stand_in(buffer)).count();
+        let real = buffers.iter().take_while(|buffer| !self.splice.is_placeholder(buffer)).count();
         let attempt = match buffers.get(real) {
-            Some(stand_in) if buffers[..real].iter().all(|buffer| buffer.is_empty()) => {
-                self.poll_send_file(context, stand_in.len())
+            Some(placeholder) if buffers[..real].iter().all(|buffer| buffer.is_empty()) => {
+                self.poll_send_file(context, placeholder.len())
             }
             _ => Pin::new(&mut self.stream).poll_write_vectored(context, &buffers[..real]),
         };

@@ -1,7 +1,6 @@
 //! The `If-*` conditions of reads, writes and removals.
 
 use super::error::{Code, Error, Result};
-use super::object::no_such_key;
 use super::record::Summary;
 
 #[derive(Clone, Debug, Default)]
@@ -14,6 +13,12 @@ pub struct Conditions {
     pub if_unmodified_since: Option<i64>,
     pub if_modified_at: Option<i64>,
     pub if_size: Option<u64>,
+    /// Whether the writer may only add objects, and not replace any.
+    pub is_append_only: bool,
+}
+
+pub fn no_such_key() -> Error {
+    Code::NoSuchKey.because("The specified key does not exist.")
 }
 
 fn names(list: &str, etag: &str, weak_counts: bool) -> bool {
@@ -55,13 +60,5 @@ impl Conditions {
             None if self.if_match.is_some() => Err(no_such_key()),
             None => Ok(()),
         }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        let times = [self.if_modified_since, self.if_unmodified_since, self.if_modified_at];
-        times == [None; 3]
-            && self.if_size.is_none()
-            && self.if_match.is_none()
-            && self.if_none_match.is_none()
     }
 }

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use offcopy_core::{CopyOptions, OpenFile, Sparse};
 
-use super::Store;
 use super::bucket::Bucket;
 use super::condition::Conditions;
 use super::digest::{Algorithm, Digester, Digests};
@@ -13,6 +12,7 @@ use super::error::{Doing, Result};
 use super::key::Key;
 use super::object::Object;
 use super::record::{Content, Details, Labels, Summary};
+use super::root::Store;
 
 pub(super) fn digest(
     file: &File,
@@ -53,7 +53,7 @@ impl Store {
         if !range.is_empty() {
             let (from, to) = (OpenFile::new(from, "the data"), OpenFile::new(to, "the data"));
             let options = CopyOptions::new().sparse(sparse);
-            self.tally.count_copy(self.job().copy_range(from, range, to, at, &options)?);
+            self.counters.count_copy(self.job().copy_range(from, range, to, at, &options)?);
         }
         Ok(())
     }
@@ -68,9 +68,8 @@ impl Bucket<'_> {
         (labels, algorithm): (Labels, Option<Algorithm>),
         conditions: &Conditions,
     ) -> Result<Summary> {
-        self.check_early(key, conditions)?;
-        let (staged, file) = self.stage_file()?;
         let size = source.summary.size;
+        let (staged, file) = self.begin_write(key, Some(size), conditions)?;
         self.store.copy(&source.file, 0..size, &file, 0)?;
         source.check_unchanged()?;
         // Whoever asks for a checksum gets one of the bytes, and not of the source's parts.

@@ -169,7 +169,7 @@ impl Digester {
     }
 
     /// Hands MD5 to another thread from here on, if one can be had.
-    pub fn get_help(&mut self) {
+    pub fn hash_on_thread(&mut self) {
         /// Buffers that may wait for the helper. More smooth out stalls and cost memory.
         const BACKLOG: usize = 4;
         if self.helper.is_none() {
@@ -183,7 +183,7 @@ impl Digester {
     }
 
     /// Takes MD5 back from the helper.
-    pub fn work_alone(&mut self) {
+    pub fn hash_inline(&mut self) {
         if let Some((sender, thread)) = self.helper.take() {
             drop(sender);
             self.md5 = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -191,7 +191,7 @@ impl Digester {
     }
 
     pub fn update(&mut self, piece: &[u8]) {
-        self.work_alone();
+        self.hash_inline();
         self.md5.update(piece);
         self.checksum.iter_mut().for_each(|(_, hasher)| hasher.update(piece));
     }
@@ -204,7 +204,7 @@ impl Digester {
     }
 
     pub fn finish(mut self) -> Digests {
-        self.work_alone();
+        self.hash_inline();
         let checksum = self.checksum.map(|(algorithm, hasher)| Checksum {
             algorithm,
             value: BASE64.encode_to_string(hasher.finish()),
@@ -239,7 +239,7 @@ mod tests {
     fn md5_is_the_same_whoever_computes_it() {
         let mut digester = Digester::new(None);
         digester.update(b"a");
-        digester.get_help();
+        digester.hash_on_thread();
         digester.update_shared(&Bytes::from_static(b"b"));
         digester.update(b"c");
         assert_eq!(digester.finish().md5, "900150983cd24fb0d6963f7d28e17f72");

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use offcopy_core::unstable::sys::{self, Errno};
+use offcopy_core::unstable::sys;
+use rustix::io::Errno;
 
 /// A refusal, under the name that S3 gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,11 +19,12 @@ pub enum Code {
     IncompleteBody,
     InvalidArgument,
     InvalidBucketName,
+    InvalidBucketState,
     InvalidPart,
     InvalidPartOrder,
     InvalidRange,
     InvalidRequest,
-    /// A file and a folder would need the same name. S3 has no such error.
+    /// A file and a directory would need the same name. S3 has no such error.
     KeyConflict,
     KeyTooLongError,
     NoSuchBucket,
@@ -87,7 +89,7 @@ pub trait Doing<T> {
     fn doing(self, action: &'static str) -> Result<T>;
 }
 
-impl<T> Doing<T> for sys::Result<T> {
+impl<T> Doing<T> for rustix::io::Result<T> {
     fn doing(self, action: &'static str) -> Result<T> {
         self.map_err(|errno| Error::Storage { action: action.into(), errno })
     }

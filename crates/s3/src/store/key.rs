@@ -2,10 +2,12 @@
 
 use super::error::{Code, Result};
 
-/// The folder, in the root and in each bucket, that holds the gateway's own files.
+/// The directory, in the root and in each bucket, that holds the gateway's own files.
 pub const PRIVATE: &str = ".offcopy-s3";
 /// The same for VersityGW.
 pub const VERSITY_PRIVATE: &str = ".sgwtmp";
+/// How the name of a file begins that is staged beside its key, and not in that directory.
+pub const STAGED_BESIDE: &str = ".offcopy-s3.staged-";
 pub const LONGEST_KEY: usize = 1024;
 const LONGEST_NAME: usize = 255;
 
@@ -14,6 +16,20 @@ pub fn is_private(name: &str) -> bool {
     // Through capitals, since they fold letters such as the long s to ASCII too.
     name.starts_with('.')
         && matches!(&*name.to_uppercase().to_ascii_lowercase(), PRIVATE | VERSITY_PRIVATE)
+}
+
+fn is_followed_by_24_digits(name: &str, prefix: &str) -> bool {
+    let digits = name.strip_prefix(prefix).unwrap_or_default();
+    digits.len() == 24 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+pub fn is_staged_beside(name: &str) -> bool {
+    is_followed_by_24_digits(name, STAGED_BESIDE)
+}
+
+/// An NFS client gives such a name to a file that is removed or replaced while it is open.
+pub fn is_nfs_leftover(name: &str) -> bool {
+    is_followed_by_24_digits(name, ".nfs")
 }
 
 pub fn is_bucket_name(name: &str) -> bool {
@@ -26,7 +42,7 @@ pub fn is_bucket_name(name: &str) -> bool {
         && name.parse::<std::net::Ipv4Addr>().is_err()
 }
 
-/// A key that names a file, or a folder if it ends in a slash, below its bucket.
+/// A key that names a file, or a directory if it ends in a slash, below its bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key<'a>(&'a str);
 
@@ -41,7 +57,7 @@ impl<'a> Key<'a> {
             let rule = "A key is a path: it cannot hold NUL, or a name that is empty, '.' or '..'.";
             return Err(Code::InvalidArgument.because(rule));
         }
-        if names().next().is_some_and(is_private) {
+        if names().next().is_some_and(is_private) || names().any(is_staged_beside) {
             return Err(Code::AccessDenied.because("This name is reserved for the gateway."));
         }
         Ok(Self(text))
@@ -51,11 +67,11 @@ impl<'a> Key<'a> {
         self.0
     }
 
-    pub fn is_folder(self) -> bool {
+    pub fn is_directory(self) -> bool {
         self.0.ends_with('/')
     }
 
-    /// The folders that lead to it, each with its slash, and its own name without one.
+    /// The directories that lead to it, each with its slash, and its own name without one.
     pub fn split(self) -> (&'a str, &'a str) {
         let path = self.0.strip_suffix('/').unwrap_or(self.0);
         path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))

@@ -1,17 +1,18 @@
-//! Finding, reading and relabelling objects.
+//! Opening and relabelling objects.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use offcopy_core::unstable::sys::{self, Errno};
-use offcopy_core::{Kind, Metadata};
+use offcopy_core::Metadata;
+use rustix::io::Errno;
 
 use super::bucket::Bucket;
-use super::disk::{self, Dir, File, found};
-use super::error::{Code, Doing, Error, Result};
+use super::condition::no_such_key;
+use super::disk::File;
+use super::error::{Code, Doing, Result};
 use super::key::Key;
-use super::record::{self, Details, Map, Record, Summary, stamp};
-use super::versity;
+use super::lookup::Found;
+use super::record::{Details, Map, Record, Summary, stamp};
 
 /// An open object. It stays the same when its key is given to another.
 pub struct Object {
@@ -20,34 +21,6 @@ pub struct Object {
     pub details: Details,
     pub(super) stat: Metadata,
     pub(super) overflow: Option<String>,
-}
-
-/// An object without its details.
-pub(super) struct Found {
-    pub file: Option<File>,
-    pub stat: Metadata,
-    pub record: Option<Record>,
-}
-
-pub(super) fn no_such_key() -> Error {
-    Code::NoSuchKey.because("The specified key does not exist.")
-}
-
-/// Whether a folder is an object too, and so stays when it is empty.
-pub(super) fn is_marked(folder: &Dir) -> sys::Result<bool> {
-    Ok(disk::xattr(folder, record::ATTRIBUTE)?.is_some()
-        || disk::xattr(folder, versity::ETAG)?.is_some())
-}
-
-impl Found {
-    pub fn summary(&self) -> Summary {
-        let summary = self.record.as_ref().map(|record| record.summary(&self.stat));
-        summary.unwrap_or_else(|| Summary::foreign(&self.stat))
-    }
-
-    pub fn overflow(&self) -> Option<&str> {
-        self.record.as_ref()?.overflow.as_deref()
-    }
 }
 
 impl Object {
@@ -61,49 +34,32 @@ impl Object {
 }
 
 impl Bucket<'_> {
-    /// Looks at a name in an open folder. A file that may not be read has no `file`.
-    pub(super) fn find_in(&self, dir: &Dir, name: &str, folder: bool) -> Result<Option<Found>> {
-        let kind = if folder { Kind::Directory } else { Kind::File };
-        // Opening a device can have effects, so look first.
-        let seen = found(dir.stat(name)).doing("stat the object")?;
-        let Some(seen) = seen.filter(|seen| seen.kind == kind) else { return Ok(None) };
-        let file = match found(dir.read(name)) {
-            Ok(Some(file)) => file,
-            Ok(None) => return Ok(None),
-            Err(Errno::ACCESS) => {
-                return Ok((!folder).then_some(Found { file: None, stat: seen, record: None }));
-            }
-            Err(errno) => return Err(errno).doing("open the object"),
-        };
-        let stat = file.stat().doing("stat the object")?;
-        if stat.kind != kind {
-            return Ok(None);
-        }
-        let record = self.record(file.as_fd(), &stat)?;
-        Ok((!folder || record.is_some()).then_some(Found { file: Some(file), stat, record }))
-    }
-
-    /// The folder that holds a key, if there is one.
-    pub(super) fn folder_of(&self, key: Key<'_>) -> Result<Option<Dir>> {
-        found(self.dir.descend(key.split().0)).doing("open the object's folder")
-    }
-
-    pub(super) fn find(&self, key: Key<'_>) -> Result<Option<Found>> {
-        let Some(dir) = self.folder_of(key)? else { return Ok(None) };
-        self.find_in(&dir, key.split().1, key.is_folder())
-    }
-
     pub fn open(&self, key: Key<'_>) -> Result<Object> {
+        match self.open_as_it_is(key) {
+            // An NFS client replaces a file that is being read by two renames, and between them
+            // other hosts find nothing there. Its gateway holds the key's lock all the while.
+            Err(error) if error.is(Code::NoSuchKey) && self.store.is_on_nfs => {
+                let _key = self.lock_key(key)?;
+                self.open_as_it_is(key)
+            }
+            opened => opened,
+        }
+    }
+
+    /// Takes no lock, so the caller may hold the key's.
+    pub(super) fn open_as_it_is(&self, key: Key<'_>) -> Result<Object> {
         let mut missing = None;
         loop {
-            let found = self.find(key)?.ok_or_else(no_such_key)?;
-            let (summary, overflow) = (found.summary(), found.overflow().map(String::from));
-            let Found { file, stat, record } = found;
+            let lookup = self.lookup(key)?;
+            let overflow = lookup.overflow();
+            let found = lookup.object.ok_or_else(no_such_key)?;
+            let (summary, Found { file, stat, record }) = (found.summary(), found);
             let file = Arc::new(file.ok_or(Errno::ACCESS).doing("open the object")?);
             let details = match record.map(|record| self.details(&record, &stat)).transpose()? {
                 // The object was replaced just now, unless the same details are missing twice.
                 Some(None) if missing != overflow => {
                     missing = overflow;
+                    let _ = self.dir.refresh();
                     continue;
                 }
                 details => details.flatten().unwrap_or_default(),
@@ -113,11 +69,13 @@ impl Bucket<'_> {
     }
 
     pub fn set_tags(&self, key: Key<'_>, tags: Map) -> Result<()> {
-        let _key = self.store.keys.lock(&self.name, key);
-        let Object { file, summary, mut details, stat, overflow } = self.open(key)?;
+        let _key = self.lock_key(key)?;
+        let Object { file, summary, mut details, stat, overflow } = self.open_as_it_is(key)?;
         details.labels.tags = tags;
-        self.write_record((key, file.as_fd()), &stat, summary.content(), details)?;
-        self.store.flush(file.as_fd()).doing("flush the object")?;
+        let mut record = Record::new(&stat, summary.content(), details);
+        record.foreign_etag = record.content.is_none().then_some(summary.etag);
+        self.write_record((key, file.as_fd()), record)?;
+        self.store.flush(&file).doing("flush the object")?;
         self.drop_overflow(key, overflow.as_deref());
         Ok(())
     }

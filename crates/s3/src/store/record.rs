@@ -6,23 +6,24 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
-use std::os::fd::{AsFd, BorrowedFd};
 
-use offcopy_core::unstable::sys::{Errno, Inode};
 use offcopy_core::{Metadata, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::bucket::Bucket;
 use super::digest::{Checksum, Digester};
-use super::disk::{self, found};
-use super::error::{Doing, Result};
-use super::key::Key;
-use super::{FORMAT, versity};
+use super::format::{FORMAT, json};
 
 pub const ATTRIBUTE: &CStr = c"user.offcopy.s3";
-/// ext4 has one block for all of a file's attributes, and ACLs and labels need some of it.
-const LONGEST_INLINE: usize = 2048;
 pub const EMPTY_MD5: &str = "d41d8cd98f00b204e9800998ecf8427e";
+/// The headers that are kept with an object.
+pub const HEADERS: [&str; 6] = [
+    "cache-control",
+    "content-disposition",
+    "content-encoding",
+    "content-language",
+    "content-type",
+    "expires",
+];
 
 pub type Map = BTreeMap<String, String>;
 
@@ -86,39 +87,28 @@ pub struct Summary {
 pub type Stamp = (u64, i64, u32);
 
 pub fn stamp(stat: &Metadata) -> Stamp {
-    // A folder's entries change its time, but its object is always empty.
+    // A directory's entries change its time, but its object is always empty.
     if stat.is_dir() { (0, 0, 0) } else { (stat.size, stat.modified.seconds, stat.modified.nanos) }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
     pub stamp: Stamp,
     pub content: Option<Content>,
+    /// Without `content`: the made-up ETag that the file had before this record was set, which
+    /// changed the time that the ETag is made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub foreign_etag: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub details: Option<Details>,
-    /// The file in the bucket's private folder that has the details instead.
+    /// The file in the bucket's private directory that has the details instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overflow: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Overflow {
-    format: u32,
-    key: String,
-    details: Details,
-}
-
-fn overflow_name(id: &str) -> String {
-    format!("details-{id}")
-}
-
-pub fn json(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("every map has strings for keys")
-}
-
 impl Summary {
-    /// For a file whose digest is unknown. The ETag changes whenever the file may have, and looks
+    /// For a foreign file: one that another program wrote, so that its digest is unknown. The ETag changes whenever the file may have, and looks
     /// like a multipart one so that no client takes it for an MD5.
     pub fn foreign(stat: &Metadata) -> Self {
         let mut digester = Digester::new(None);
@@ -138,90 +128,17 @@ impl Summary {
 }
 
 impl Record {
-    pub fn summary(&self, stat: &Metadata) -> Summary {
-        match &self.content {
-            Some(content) if self.stamp == stamp(stat) => Summary::known(stat, content.clone()),
-            _ => Summary::foreign(stat),
-        }
-    }
-}
-
-impl Bucket<'_> {
-    /// The gateway's record of a file or folder, or else VersityGW's. One that cannot be understood
-    /// counts as none.
-    pub(super) fn record(&self, fd: BorrowedFd<'_>, stat: &Metadata) -> Result<Option<Record>> {
-        match disk::xattr(fd, ATTRIBUTE).doing("read the object's attributes")? {
-            Some(text) => {
-                Ok(serde_json::from_slice(&text).ok().filter(|own: &Record| own.format == FORMAT))
-            }
-            None => versity::record(fd, stat, self.store.since).doing("read the attributes"),
-        }
-    }
-
-    /// A record's details, or `None` if their file is gone.
-    pub(super) fn details(&self, record: &Record, stat: &Metadata) -> Result<Option<Details>> {
-        let mut details = match &record.overflow {
-            Some(id) => self.overflow(id)?.map(|overflow| overflow.details),
-            None => Some(record.details.clone().unwrap_or_default()),
-        };
-        if let Some(details) = details.as_mut().filter(|_| record.stamp != stamp(stat)) {
-            // Clients keep digests and times of their own in the user metadata.
-            details.labels.metadata.clear();
-            details.parts = None;
-        }
-        Ok(details)
-    }
-
-    fn overflow(&self, id: &str) -> Result<Option<Overflow>> {
-        let Some(private) = self.existing_private()? else { return Ok(None) };
-        let text = found(private.read(&overflow_name(id)).and_then(|file| file.read_all()));
-        let text = text.doing("read the object's details")?;
-        Ok(text.and_then(|text| serde_json::from_slice(&text).ok()))
-    }
-
-    /// Replaces the record of a file or folder, which the caller flushes. Returns the new overflow.
-    pub(super) fn write_record(
-        &self,
-        (key, fd): (Key<'_>, BorrowedFd<'_>),
-        stat: &Metadata,
-        content: Option<Content>,
-        details: Details,
-    ) -> Result<Option<String>> {
-        let set = |text: &[u8]| Inode::Open(fd).set_xattr(ATTRIBUTE, text);
+    pub fn new(stat: &Metadata, content: Option<Content>, details: Details) -> Self {
         let (stamp, details) = (stamp(stat), Some(details));
-        let mut record = Record { format: FORMAT, stamp, content, details, overflow: None };
-        let text = json(&record);
-        match if text.len() <= LONGEST_INLINE { set(&text) } else { Err(Errno::TOOBIG) } {
-            Err(Errno::TOOBIG | Errno::NOSPC | Errno::RANGE) => {}
-            result => return result.map(|()| None).doing("set the object's extended attribute"),
-        }
-        let id = disk::random_hex(16).doing("choose a name")?;
-        let details = record.details.take().unwrap_or_default();
-        let overflow = Overflow { format: FORMAT, key: key.as_str().into(), details };
-        record.overflow = Some(id.clone());
-        let (private, name) = (self.private()?, overflow_name(&id));
-        let written = private.create(&name).and_then(|file| {
-            file.write_all_at(&json(&overflow), 0)?;
-            self.store.flush(file.as_fd())?;
-            file.close()?;
-            self.store.flush_dir(&private)?;
-            set(&json(&record))
-        });
-        if written.is_err() {
-            let _ = private.unlink(&name);
-        }
-        written.map(|()| Some(id)).doing("store the object's details")
+        Self { format: FORMAT, stamp, content, foreign_etag: None, details, overflow: None }
     }
 
-    /// Removes the details of an object that is gone. A failure costs only their space.
-    pub(super) fn drop_overflow(&self, key: Key<'_>, id: Option<&str>) {
-        // A copy that another program made of the file points to the original's details.
-        if let Some(id) = id
-            && let Ok(Some(overflow)) = self.overflow(id)
-            && overflow.key == key.as_str()
-            && let Ok(private) = self.private()
-        {
-            let _ = private.unlink(&overflow_name(id));
+    pub fn summary(&self, stat: &Metadata) -> Summary {
+        match (&self.content, &self.foreign_etag) {
+            _ if self.stamp != stamp(stat) => Summary::foreign(stat),
+            (Some(content), _) => Summary::known(stat, content.clone()),
+            (None, Some(etag)) => Summary { etag: etag.clone(), ..Summary::foreign(stat) },
+            (None, None) => Summary::foreign(stat),
         }
     }
 }

@@ -4,29 +4,29 @@ use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use offcopy_core::Metadata;
-use offcopy_core::unstable::sys::{Errno, Inode, Result};
+use rustix::io::{Errno, Result};
 
 use super::digest::{Algorithm, Checksum};
-use super::disk::{self, Dir, found};
+use super::disk::{Dir, found};
 use super::key::VERSITY_PRIVATE;
-use super::record::{Content, Details, Record, stamp};
-use super::{FORMAT, HEADERS};
+use super::record::{Content, Details, HEADERS, Record, stamp};
+use super::xattr;
 
-/// Marks an object, and tells a folder that is one from a folder that only holds others.
+/// Marks an object, and tells a directory that is one from a directory that only holds others.
 pub const ETAG: &CStr = c"user.etag";
 
 /// VersityGW's attributes as a record. They name no size or time, so they are believed for a file
 /// last modified before `since`, when this gateway took the root over.
 pub fn record(fd: BorrowedFd<'_>, stat: &Metadata, since: (i64, u32)) -> Result<Option<Record>> {
-    let Some(etag) = disk::xattr(fd, ETAG)? else { return Ok(None) };
+    let Some(etag) = xattr::get(fd, ETAG)? else { return Ok(None) };
     let etag = String::from_utf8_lossy(&etag).trim_matches('"').to_owned();
     let (mut details, mut checksum) = (Details::default(), None);
     let labels = &mut details.labels;
-    for name in Inode::Open(fd).xattr_names()? {
+    for name in xattr::names(fd)? {
         let Some(short) = name.to_str().ok().and_then(|name| name.strip_prefix("user.")) else {
             continue;
         };
-        let text = || Ok::<_, Errno>(disk::xattr(fd, &name)?.unwrap_or_default());
+        let text = || Ok::<_, Errno>(xattr::get(fd, &name)?.unwrap_or_default());
         match (short, short.strip_prefix("X-Amz-Meta.")) {
             ("metadata", _) => {
                 labels.metadata = serde_json::from_slice(&text()?).unwrap_or_default();
@@ -48,11 +48,8 @@ pub fn record(fd: BorrowedFd<'_>, stat: &Metadata, since: (i64, u32)) -> Result<
     let is_etag = !etag.is_empty() && etag.bytes().all(|byte| byte.is_ascii_graphic());
     let is_unedited = stat.is_dir() || (stat.modified.seconds, stat.modified.nanos) < since;
     Ok(Some(Record {
-        format: FORMAT,
         stamp: if is_unedited { stamp(stat) } else { (u64::MAX, 0, 0) },
-        content: is_etag.then_some(Content { etag, checksum }),
-        details: Some(details),
-        overflow: None,
+        ..Record::new(stat, is_etag.then_some(Content { etag, checksum }), details)
     }))
 }
 
@@ -72,7 +69,7 @@ pub fn unhonoured(bucket: &Dir) -> Vec<&'static str> {
         (c"user.cors", "CORS rules"),
         (c"user.website", "a website"),
     ];
-    let value = |name| disk::xattr(bucket.as_fd(), name).ok().flatten();
+    let value = |name| xattr::get(bucket.as_fd(), name).ok().flatten();
     let is_set = |name| value(name).is_some_and(|value| !value.is_empty());
     let mut ignored: Vec<_> =
         settings.into_iter().filter(|(name, _)| is_set(name)).map(|(_, what)| what).collect();

@@ -4,7 +4,7 @@ use std::ffi::CString;
 
 use offcopy_core::unstable::sys::faults::{MISHAPS, Mishap};
 
-use super::*;
+use super::fixture::*;
 use crate::store::digest::multipart_etag;
 
 /// The calls that took effect, each with the name that it acted on.
@@ -97,10 +97,6 @@ impl Scene {
     }
 }
 
-fn name(text: &str) -> Key<'_> {
-    Key::new(text).unwrap()
-}
-
 /// Bytes that differ for each seed, at every offset.
 fn data(seed: u32) -> Vec<u8> {
     (0..300).map(|at| (at % 199 + seed + 1) as u8).collect()
@@ -108,11 +104,6 @@ fn data(seed: u32) -> Vec<u8> {
 
 fn parts(numbers: &[u32]) -> BTreeMap<u32, Vec<u8>> {
     numbers.iter().map(|&number| (number, data(number))).collect()
-}
-
-/// Too long for an attribute.
-fn long_labels() -> Labels {
-    Labels { metadata: [("long".into(), "x".repeat(2100))].into(), ..Labels::default() }
 }
 
 /// What a write does once it has succeeded.
@@ -149,20 +140,20 @@ impl Effect {
 /// upload that has been sent these parts in turn.
 fn every_step(sent: &[u32], effect: Effect, write: impl Fn(&Lab, &str) -> Result<()>) {
     let scene = || {
-        let mut lab = Lab::new()?;
+        let mut lab = Lab::new();
         lab.put(key(), b"old").unwrap();
         let upload = if sent.is_empty() { String::new() } else { lab.begin(None) };
         sent.iter().for_each(|&number| lab.part(&upload, number, &data(number), 0).unwrap());
         // So that reading the log is among the steps.
         lab.restart();
         lab.be_durable();
-        Some(Scene { lab, upload })
+        Scene { lab, upload }
     };
-    let Some(before) = scene().map(|scene| scene.view()) else { return };
+    let before = scene().view();
     let after = effect.on(before.clone());
     // Says whether the write got as far as this step.
     let case = |step, mishap, restarts| {
-        let (mut scene, trace) = (scene().unwrap(), Trace::default());
+        let (mut scene, trace) = (scene(), Trace::default());
         let (first, met) = trace.run(Some((step, mishap)), || write(&scene.lab, &scene.upload));
         let case = format!("{mishap:?} at step {step}, {met:?}; restart: {restarts}; {first:?}");
         let is_harmless = match mishap {
@@ -193,7 +184,7 @@ fn every_step(sent: &[u32], effect: Effect, write: impl Fn(&Lab, &str) -> Result
         }
         after.parts.iter().for_each(|etags| scene.check_parts(etags));
         scene.lab.restart();
-        let own = scene.lab.root.path().join("lab").join(key::PRIVATE).read_dir().unwrap();
+        let own = scene.lab.root.path().join("lab").join(PRIVATE).read_dir().unwrap();
         let mut own = own.map(|entry| entry.unwrap().file_name().into_string().unwrap());
         assert_eq!(own.find(|name| !name.starts_with("details-")), None, "{case}");
         met.is_some()
@@ -232,11 +223,11 @@ fn put_of_a_new_key() {
 
 #[test]
 fn put_over_an_object() {
-    put("folder/key", Labels::default());
+    put("directory/key", Labels::default());
 }
 
 #[test]
-fn put_into_new_folders_with_long_metadata() {
+fn put_into_new_directories_with_long_metadata() {
     put("a/b/c", long_labels());
 }
 
@@ -251,7 +242,7 @@ fn copy() {
 #[test]
 fn tagging() {
     let labels = Labels { tags: long_labels().metadata, ..Labels::default() };
-    every_step(&[], Effect::Object("folder/key", b"old".into(), labels.clone()), |lab, _| {
+    every_step(&[], Effect::Object("directory/key", b"old".into(), labels.clone()), |lab, _| {
         lab.bucket()?.set_tags(key(), labels.tags.clone())
     });
 }
@@ -292,7 +283,7 @@ fn complete_that_builds_the_object_afresh() {
 #[test]
 fn complete_sent_again_after_it_succeeded() {
     let asked = listed(&parts(&[1]));
-    let Some(lab) = Lab::new() else { return };
+    let lab = Lab::new();
     let id = lab.begin(None);
     lab.part(&id, 1, &data(1), 0).unwrap();
     let complete = || lab.bucket()?.complete_upload(key(), &id, &asked);

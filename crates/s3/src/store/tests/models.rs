@@ -1,11 +1,11 @@
-//! The store against simple models, with restarts and failing system calls.
+//! The store against simple models, with restarts, a second gateway and failing system calls.
 
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::*;
+use super::fixture::*;
 
 /// Fails the nth call, and with `for_good` all later ones, as if the process had died.
 fn failing<T>(nth: usize, for_good: bool, body: impl FnOnce() -> T) -> T {
@@ -29,7 +29,8 @@ proptest! {
         left_out in prop::collection::vec(1..7u32, 0..2),
         (nth, dies) in (0..120usize, any::<bool>()),
     ) {
-        let Some(mut lab) = Lab::new() else { return Ok(()) };
+        let mut lab = Lab::new();
+        let mut peer = lab.peer();
         lab.put(key(), b"old").unwrap();
         let (id, mut parts) = (lab.begin(None), BTreeMap::new());
         for (index, (number, len, fate)) in sends.into_iter().enumerate() {
@@ -38,6 +39,7 @@ proptest! {
             match fate {
                 0 => continue,
                 1 => lab.restart(),
+                2..5 => std::mem::swap(&mut lab, &mut peer),
                 _ => {}
             }
             parts.insert(number, data);
@@ -50,6 +52,10 @@ proptest! {
         if dies {
             lab.restart();
         }
+        if nth % 2 == 0 {
+            std::mem::swap(&mut lab, &mut peer);
+        }
+        drop(peer);
         prop_assert_eq!(lab.complete(&id, &parts).unwrap().size, joined(&parts).len() as u64);
         prop_assert!(lab.object() == joined(&parts));
         lab.restart();
@@ -64,10 +70,10 @@ proptest! {
         start in "[a+0/]{0,4}",
         limit in 1..5usize,
     ) {
-        let Some(lab) = Lab::new() else { return Ok(()) };
-        // A key is refused if it needs a file and a folder of one name.
+        let lab = Lab::new();
+        // A key is refused if it needs a file and a directory of one name.
         let keys = names.iter().filter(|name| lab.put(Key::new(name).unwrap(), b"").is_ok());
-        let query = Query { prefix: &prefix, delimiter: &delimiter, after: "", limit };
+        let query = Query { prefix: &prefix, delimiter: &delimiter, limit, ..Query::default() };
         let expected: BTreeSet<&str> = keys
             .filter(|key| key.starts_with(&prefix))
             .map(|key| query.group(key).unwrap_or(key))
@@ -90,7 +96,7 @@ proptest! {
 
 #[test]
 fn a_table_of_10000_uneven_parts_outgrows_an_attribute_and_still_works() {
-    let Some(lab) = Lab::new() else { return };
+    let lab = Lab::new();
     let id = lab.begin(Some(Checksumming { algorithm: Algorithm::Crc32, composite: true }));
     let parts: BTreeMap<_, _> =
         (1..=10_000).map(|n| (n, vec![n as u8; 1 + n as usize % 3])).collect();

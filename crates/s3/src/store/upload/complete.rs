@@ -1,16 +1,18 @@
 //! Turning an upload into its object.
 
 use offcopy_core::unstable::MOVE_BLOCK;
-use offcopy_core::unstable::sys::Errno;
+use rustix::io::Errno;
 
-use super::log::{Part, Place};
-use super::{Checksumming, DATA, State, Upload, spill};
+use super::handle::{ALL_PARTS, Upload};
 use crate::store::bucket::Bucket;
 use crate::store::condition::Conditions;
 use crate::store::digest::{Checksum, multipart_etag};
+use crate::store::disk::found;
 use crate::store::error::{Code, Doing, Result};
 use crate::store::key::Key;
 use crate::store::record::{Content, Details, Parts, Summary};
+use crate::store::upload_state::log::{DATA, Part, Place};
+use crate::store::upload_state::{Checksumming, State};
 
 /// A part as Complete names it.
 #[derive(Clone, Debug)]
@@ -113,7 +115,9 @@ impl Bucket<'_> {
 
     /// The object at `key`, if this upload made it.
     pub(super) fn made_by(&self, key: Key<'_>, id: &str) -> Result<Option<Summary>> {
-        let object = match self.open(key) {
+        // Another gateway may have made it since the bucket was opened.
+        found(self.dir.refresh()).doing("stat the bucket")?;
+        let object = match self.open_as_it_is(key) {
             // The gateway can read whatever it has made.
             Err(error) if error.is(Code::NoSuchKey) || error.errno() == Some(Errno::ACCESS) => {
                 return Ok(None);
@@ -139,40 +143,54 @@ impl Upload<'_> {
         let details = Details { labels: state.head.labels.clone(), parts };
         let etag = multipart_etag(layout.iter().map(|(part, _)| part.etag.as_str()));
         let content = Content { etag, checksum };
-        let permit = match bucket.permit(key, &asked.conditions) {
+        let lock = match bucket.lock_for_write(key, &asked.conditions) {
             // The object in the way may be this upload's own, from an attempt that failed late.
-            Err(error) if error.is(Code::PreconditionFailed) => {
+            Err(error) if error.is(Code::PreconditionFailed) || error.is(Code::AccessDenied) => {
                 let summary = bucket.repeat(key, &self.id, asked)?.ok_or(error)?;
                 return self.remove(&mut state).map(|()| summary);
             }
-            permit => permit?,
+            lock => lock?,
         };
 
-        self.shut_out_writers(&mut state);
-        let is_patched = self.patch(&mut state, &layout, size);
+        self.stop_writers(&mut state);
+        let is_patched = match self.is_written_elsewhere()? {
+            true => Ok(false),
+            false => self.patch(&mut state, &layout, size),
+        };
         if is_patched.is_err() && state.is_loaded {
             // Or each attempt would leave a full disk fuller.
             self.discard_stray_spills(&state);
         }
         let published = if is_patched? {
-            let data = self.dir.update(DATA).doing("open the upload")?;
+            let data = self.open_data()?;
             if state.data_len != size {
                 data.resize(size).doing("set the object's size")?;
                 state.data_len = size;
             }
-            let sealed = bucket.seal(key, data, content, details)?;
-            bucket.publish(key, (&self.dir, DATA), sealed, permit)
+            let finished = bucket.finish_file(key, data, content, details)?;
+            bucket.publish(key, (&self.dir, DATA), &finished, lock)
         } else {
-            let (staged, file) = bucket.stage_file()?;
+            let (staged, file) = bucket.stage_file(bucket.lookup(key)?.directory())?;
             for (part, offset) in &layout {
                 bucket.store.copy(&self.file_at(&part.place)?, part.range(), &file, *offset)?;
             }
-            let sealed = bucket.seal(key, file, content, details)?;
-            bucket.publish(key, (&staged.dir, &staged.name), sealed, permit)
+            let finished = bucket.finish_file(key, file, content, details)?;
+            bucket.publish(key, (&staged.dir, &staged.name), &finished, lock)
         };
         // A failure may have come after the rename.
-        let summary = published.inspect_err(|_| self.unload(&mut state))?;
-        self.remove(&mut state).map(|()| summary)
+        let published = published.inspect_err(|_| self.unload(&mut state))?;
+        self.remove(&mut state).map(|()| published.summary)
+    }
+
+    /// Whether another gateway is still writing a part into `data`. None can begin to, since the
+    /// upload is locked.
+    fn is_written_elsewhere(&self) -> Result<bool> {
+        let data = self.open_data()?;
+        // Taking any lock makes an NFS client forget what it has cached of the file, which may be
+        // older than other gateways' parts. So one is taken even while they have theirs.
+        let beyond = ALL_PARTS.end..ALL_PARTS.end + 1;
+        let looked = data.try_lock(&beyond).and_then(|_| data.is_locked(&ALL_PARTS));
+        looked.doing("look for the upload's writers")
     }
 
     /// Puts every listed part at its offset in `data` and takes all others out, unless building the
@@ -194,8 +212,7 @@ impl Upload<'_> {
         if to_copy.map(|part| part.len).sum::<u64>() > size && !is_free {
             return Ok(false);
         }
-        let out = in_the_way.iter().map(|part| Ok((part.number, spill()?)));
-        let out = out.collect::<Result<_>>()?;
+        let out = in_the_way.iter().map(|part| (part.number, self.new_spill())).collect();
         self.relocate(state, out)?;
         let back = wrong.iter().map(|(part, offset)| (part.number, Place::Data(*offset)));
         self.relocate(state, back.collect()).map(|()| true)

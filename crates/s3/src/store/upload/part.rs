@@ -1,30 +1,39 @@
 //! Receiving or copying one part.
 
 use std::ops::Range;
-use std::os::fd::AsFd;
-use std::sync::{MutexGuard, PoisonError, RwLockReadGuard};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{PoisonError, RwLockReadGuard};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::log::{Entry, Part, Place};
-use super::{DATA, MOST_PARTS, State, Upload, no_such_upload, spill};
+use super::handle::{Locked, Upload};
+use crate::store::body::{BodyWriter, Sink, check_length};
 use crate::store::copy::digest;
 use crate::store::digest::{Algorithm, Claims, Digests};
-use crate::store::disk::{File, found};
+use crate::store::disk::File;
 use crate::store::error::{Code, Doing, Error, Result};
-use crate::store::intake::{Intake, Sink, check_length};
+use crate::store::format::since_epoch;
 use crate::store::locks::lock;
 use crate::store::object::Object;
-use crate::store::since_epoch;
+use crate::store::upload_state::log::{Entry, Part, Place};
+use crate::store::upload_state::{Lengths, ReservedRange, State};
 
-/// A place that one writer alone may write, until it is dropped or its era ends.
-struct Slot<'a> {
+const MOST_PARTS: u32 = 10_000;
+/// The file in which gateways tell each other the [`Lengths`] of parts.
+const LENGTHS: &str = "lengths";
+/// A part that waits for the lengths before it looks at least this often.
+const LONGEST_PAUSE: Duration = Duration::from_millis(32);
+
+/// A place that one writer alone may write, until this is dropped or the writers are stopped.
+struct Reservation<'a> {
     upload: &'a Upload<'a>,
     number: u32,
     place: Place,
-    reserved: Option<Range<u64>>,
-    era: u64,
+    generation: u64,
     algorithm: Option<Algorithm>,
+    /// Its entry in [`State::reserved`].
+    range: Option<Range<u64>>,
     may_be_logged: bool,
 }
 
@@ -32,19 +41,32 @@ struct Slot<'a> {
 pub struct PartWriter<'a> {
     /// A descriptor of its own, because a failed write-back is reported once to each.
     file: File,
-    slot: Slot<'a>,
-    intake: Intake<'a>,
+    reservation: Reservation<'a>,
+    body: BodyWriter<'a>,
 }
 
-fn shut_out() -> Error {
+fn stopped() -> Error {
     Code::OperationAborted.because("The upload was completed or aborted while this part arrived.")
 }
 
 impl State {
-    fn is_free(&self, wanted: &Range<u64>) -> bool {
-        let logged = self.parts.values().filter(|part| part.is_in_data()).map(Part::range);
-        let mut taken = logged.chain(self.reserved.iter().cloned());
-        taken.all(|taken| taken.end <= wanted.start || wanted.end <= taken.start)
+    /// Takes a range of `data` that no part has and nobody is writing. Says whether it could.
+    fn reserve(&mut self, data: &File, range: &Range<u64>) -> Result<bool> {
+        let mut logged = self.parts.values().filter(|part| part.is_in_data()).map(Part::range);
+        let is_unused = logged.all(|taken| taken.end <= range.start || range.end <= taken.start);
+        // Growing fails for a guess beyond the filesystem's largest file.
+        if !is_unused || self.grow(data, range.end).is_err() {
+            return Ok(false);
+        }
+        if range.is_empty() {
+            return Ok(true);
+        }
+        // The lock also keeps an NFS client from writing whole pages, which at the ends of the
+        // range would hold its stale view of another part.
+        let file = data.duplicate().doing("open the upload")?;
+        let is_locked = file.try_lock(range).doing("lock the part's place")?;
+        self.reserved.extend(is_locked.then(|| ReservedRange { range: range.clone(), file }));
+        Ok(is_locked)
     }
 
     /// Grows `data` to `end`. This is done under the upload's lock and before any writing, as two
@@ -59,27 +81,37 @@ impl State {
 }
 
 impl<'a> Upload<'a> {
-    /// Notes a part's length, and waits a little if the lengths before it are still missing.
-    fn announce(&self, number: u32, len: u64) -> Result<(MutexGuard<'_, State>, Option<u64>)> {
-        let mut state = self.state()?;
-        state.lengths.note(number, len);
-        self.shared.announced.notify_all();
-        let patience = self.bucket.store.settings.patience;
-        let must_wait = |state: &mut State| {
-            if state.is_loaded {
-                // Again, in case the state was read anew meanwhile.
-                state.lengths.note(number, len);
+    /// Tells all gateways a part's length, and guesses its offset. It waits a little if the lengths
+    /// before it are still missing.
+    fn announce(&self, number: u32, len: u64) -> Result<(Locked<'_>, Option<u64>)> {
+        let deadline = Instant::now() + self.bucket.store.settings.placement_wait;
+        let (mut state, mut pause) = (self.state()?, Duration::from_millis(1));
+        let (bytes, at) = Lengths::encode(number, len);
+        // Without the hint a part may get a worse place, and that is all.
+        let _ = self.dir.update_or_create(LENGTHS).and_then(|file| file.write_all_at(&bytes, at));
+        let mut announced = self.announced_lengths();
+        loop {
+            state.lengths.merge(&announced);
+            state.lengths.note(number, len);
+            let offset = state.lengths.offset(number);
+            state.has_stopped_waiting |= offset.is_none() && Instant::now() >= deadline;
+            if offset.is_some() || state.has_stopped_waiting {
+                return Ok((state, offset));
             }
-            state.is_loaded && !state.is_out_of_patience && state.lengths.offset(number).is_none()
-        };
-        let waited = self.shared.announced.wait_timeout_while(state, patience, must_wait);
-        let (mut state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-        if !state.is_loaded {
-            return Err(shut_out());
+            drop(state);
+            let before = announced.clone();
+            while announced == before && Instant::now() < deadline {
+                std::thread::sleep(pause);
+                (announced, pause) = (self.announced_lengths(), LONGEST_PAUSE.min(pause * 2));
+            }
+            state = self.state()?;
         }
-        state.is_out_of_patience |= wait.timed_out();
-        let offset = state.lengths.offset(number);
-        Ok((state, offset))
+    }
+
+    fn announced_lengths(&self) -> Vec<u8> {
+        let most = u64::from(MOST_PARTS) * 8;
+        let read = |file: File| file.read_range(0..file.stat()?.size.min(most));
+        self.dir.read(LENGTHS).and_then(read).unwrap_or_default()
     }
 
     fn reserve(
@@ -87,7 +119,7 @@ impl<'a> Upload<'a> {
         number: u32,
         len: Option<u64>,
         sent: Option<Algorithm>,
-    ) -> Result<(Slot<'a>, File)> {
+    ) -> Result<(Reservation<'a>, File)> {
         if !(1..=MOST_PARTS).contains(&number) {
             return Err(Code::InvalidArgument.because("Part numbers run from 1 to 10000."));
         }
@@ -102,27 +134,27 @@ impl<'a> Upload<'a> {
             let reason = format!("The upload's checksum is {wanted}, but the part's is {sent}.");
             return Err(Code::InvalidRequest.because(reason));
         }
-        let data = found(self.dir.update(DATA)).doing("open the upload")?;
-        let data = data.ok_or_else(no_such_upload)?;
-        let range = offset.zip(len).map(|(offset, len)| offset..offset + len);
-        // Growing fails for a guess beyond the filesystem's largest file.
-        let reserved =
-            range.filter(|range| state.is_free(range) && state.grow(&data, range.end).is_ok());
-        let (place, file) = match &reserved {
-            Some(range) => (Place::Data(range.start), data),
-            None => {
-                let place = spill()?;
-                let file =
-                    self.dir.create(place.file_name()).doing("create a file for the part")?;
-                (place, file)
+        let data = self.open_data()?;
+        let (place, range, file) = match offset.zip(len).map(|(offset, len)| offset..offset + len) {
+            Some(range) if state.reserve(&data, &range)? => {
+                (Place::Data(range.start), Some(range), data)
+            }
+            _ => {
+                let place = self.new_spill();
+                let file = self.dir.create(place.file_name());
+                (place, None, file.doing("create a file for the part")?)
             }
         };
-        state.reserved.extend(reserved.clone());
-        let era = *self.shared.era.read().unwrap_or_else(PoisonError::into_inner);
-        let algorithm = wanted.or(sent);
-        let slot =
-            Slot { upload: self, number, place, reserved, era, algorithm, may_be_logged: false };
-        Ok((slot, file))
+        let reservation = Reservation {
+            upload: self,
+            number,
+            place,
+            generation: *self.shared.generation.read().unwrap_or_else(PoisonError::into_inner),
+            algorithm: wanted.or(sent),
+            range,
+            may_be_logged: false,
+        };
+        Ok((reservation, file))
     }
 
     pub fn put_part(
@@ -131,42 +163,46 @@ impl<'a> Upload<'a> {
         len: Option<u64>,
         algorithm: Option<Algorithm>,
     ) -> Result<PartWriter<'a>> {
-        let (slot, file) = self.reserve(number, len, algorithm)?;
-        let offset = slot.place.offset();
-        let turn = slot.turn()?;
+        let (reservation, file) = self.reserve(number, len, algorithm)?;
+        let offset = reservation.place.offset();
+        let writing = reservation.may_write()?;
         file.allocate(offset, len.unwrap_or(0)).doing("make room for the part")?;
-        drop(turn);
-        let intake = Intake::new(self.bucket.store, offset, len, slot.algorithm);
-        Ok(PartWriter { file, slot, intake })
+        drop(writing);
+        let body = BodyWriter::new(self.bucket.store, offset, len, reservation.algorithm);
+        Ok(PartWriter { file, reservation, body })
     }
 
     pub fn copy_part(&'a self, number: u32, source: &Object, range: Range<u64>) -> Result<Part> {
         let len = range.end - range.start;
-        let (slot, file) = self.reserve(number, Some(len), None)?;
-        let offset = slot.place.offset();
-        let turn = slot.turn()?;
+        let (reservation, file) = self.reserve(number, Some(len), None)?;
+        let offset = reservation.place.offset();
+        let writing = reservation.may_write()?;
         self.bucket.store.overwrite(&source.file, range.clone(), &file, offset)?;
-        drop(turn);
+        drop(writing);
         // The source is likelier to be cached than blocks that were only just shared.
-        let digests = digest(&source.file, range.start, len, slot.algorithm)?;
+        let digests = digest(&source.file, range.start, len, reservation.algorithm)?;
         source.check_unchanged()?;
-        slot.commit(file, len, digests)
+        reservation.commit(file, len, digests)
     }
 }
 
-impl<'a> Slot<'a> {
+impl<'a> Reservation<'a> {
     /// The right to write, for as long as the guard lives.
-    fn turn(&self) -> Result<RwLockReadGuard<'a, u64>> {
-        let era = self.upload.shared.era.read().unwrap_or_else(PoisonError::into_inner);
-        if *era == self.era { Ok(era) } else { Err(shut_out()) }
+    fn may_write(&self) -> Result<RwLockReadGuard<'a, u64>> {
+        let now = self.upload.shared.generation.read().unwrap_or_else(PoisonError::into_inner);
+        if *now == self.generation { Ok(now) } else { Err(stopped()) }
     }
 
     fn commit(mut self, file: File, len: u64, digests: Digests) -> Result<Part> {
         let (upload, store) = (self.upload, self.upload.bucket.store);
-        store.flush(file.as_fd()).and_then(|()| file.close()).doing("flush the part")?;
-        if self.reserved.is_none() {
-            store.flush_dir(&upload.dir).doing("flush the upload's folder")?;
+        let mut flushed = store.flush(&file).and_then(|()| file.close());
+        if self.range.is_none() {
+            flushed = flushed.and_then(|()| store.flush_dir(&upload.dir));
         }
+        // If another gateway has ended the upload, that is the failure to report.
+        let mut state = upload.state()?;
+        flushed.doing("flush the part")?;
+        drop(self.may_write()?);
         let part = Part {
             number: self.number,
             len,
@@ -175,44 +211,49 @@ impl<'a> Slot<'a> {
             modified: since_epoch().as_secs(),
             place: self.place.clone(),
         };
-        let mut state = upload.state()?;
-        drop(self.turn()?);
         self.may_be_logged = true;
         upload.append(&mut state, vec![Entry::Part(part.clone())])?;
+        // Under the lock, so that a Complete on another gateway finds no writer here.
+        self.release(&mut state);
         state.lengths.note(part.number, len);
-        let is_placed = part.is_in_data();
-        upload.count(|tally| if is_placed { &tally.parts_placed } else { &tally.parts_spilled });
+        let counters = &store.counters;
+        let counter =
+            if part.is_in_data() { &counters.parts_placed } else { &counters.parts_spilled };
+        counter.fetch_add(1, Relaxed);
         Ok(part)
+    }
+
+    fn release(&mut self, state: &mut State) {
+        // Once the writers have been stopped, the same range may be someone else's.
+        if let Some(own) = self.range.take().filter(|_| self.may_write().is_ok()) {
+            state.reserved.retain(|reserved| reserved.range != own);
+        }
     }
 }
 
-impl Drop for Slot<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        match (&self.reserved, &self.place) {
-            (Some(own), _) => {
-                let mut state = lock(&self.upload.shared.state);
-                // In a later era the same range may be someone else's.
-                if self.turn().is_ok() {
-                    state.reserved.retain(|range| range != own);
-                }
+        match &self.place {
+            Place::Data(_) if self.range.is_some() => {
+                self.release(&mut lock(&self.upload.shared.state));
             }
             // What stays goes with the upload.
-            (None, place) if !self.may_be_logged => drop(self.upload.dir.unlink(place.file_name())),
-            (None, _) => {}
+            Place::Spill(name) if !self.may_be_logged => _ = self.upload.dir.unlink(name),
+            _ => {}
         }
     }
 }
 
 impl Sink for PartWriter<'_> {
     fn write(&mut self, piece: &Bytes) -> Result<()> {
-        let _turn = self.slot.turn()?;
-        self.intake.write(&self.file, piece)
+        let _writing = self.reservation.may_write()?;
+        self.body.write(&self.file, piece)
     }
 }
 
 impl PartWriter<'_> {
     pub fn finish(self, claims: &Claims) -> Result<Part> {
-        let (len, digests) = self.intake.finish(claims)?;
-        self.slot.commit(self.file, len, digests)
+        let (len, digests) = self.body.finish(claims)?;
+        self.reservation.commit(self.file, len, digests)
     }
 }

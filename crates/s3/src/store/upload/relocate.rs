@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 
 use offcopy_core::OpenFile;
-use offcopy_core::unstable::sys::{self, Errno};
-use offcopy_core::unstable::{MOVE_BLOCK, move_range};
+use offcopy_core::unstable::{MOVE_BLOCK, move_range, sys};
+use rustix::io::Errno;
 
-use super::log::{Entry, Part, Place};
-use super::{DATA, State, Upload};
+use super::handle::Upload;
 use crate::store::disk::File;
 use crate::store::error::{Doing, Result};
+use crate::store::upload_state::State;
+use crate::store::upload_state::log::{Entry, Part, Place};
 
 impl Upload<'_> {
     pub(super) fn moves_extents(&self) -> bool {
@@ -25,12 +26,12 @@ impl Upload<'_> {
         self.dir.update(place.file_name()).doing("open a file of the upload")
     }
 
-    /// Takes parts to places that nothing else uses. Writers must be shut out.
+    /// Takes parts to places that nothing else uses. There must be no writers.
     pub(super) fn relocate(&self, state: &mut State, moves: Vec<(u32, Place)>) -> Result<()> {
         if moves.is_empty() {
             return Ok(());
         }
-        let (store, data) = (self.bucket.store, self.dir.update(DATA).doing("open the upload")?);
+        let (store, data) = (self.bucket.store, self.open_data()?);
         let (mut copied, mut moving) = (Vec::new(), BTreeMap::new());
         for (number, to) in moves {
             let part = state.parts[&number].clone();
@@ -47,12 +48,12 @@ impl Upload<'_> {
             }
             store.overwrite(&self.file_at(&part.place)?, part.range(), &target, to.offset())?;
             if let Place::Spill(_) = to {
-                store.flush(target.as_fd()).doing("flush a part")?;
+                store.flush(&target).doing("flush a part")?;
             }
             target.close().doing("write a part")?;
             copied.push(Entry::Part(Part { place: to, ..part }));
         }
-        store.flush(data.as_fd()).and_then(|()| store.flush_dir(&self.dir)).doing("flush parts")?;
+        store.flush(&data).and_then(|()| store.flush_dir(&self.dir)).doing("flush parts")?;
         let intents = moving.iter().map(|(&number, to)| Entry::Moving { number, to: to.clone() });
         self.append(state, copied.into_iter().chain(intents).collect())?;
         // Until the moves are finished the parts are not where the state says.
@@ -82,8 +83,8 @@ impl Upload<'_> {
             let (source, target) = (self.file_at(&part.place)?, self.file_at(&to)?);
             let ends = (OpenFile::new(&source, "a part"), OpenFile::new(&target, "a part"));
             let bytes = move_range(&store.job(), ends.0, part.range(), ends.1, to.offset())?;
-            store.tally.count_copy(bytes);
-            store.flush(target.as_fd()).and_then(|()| target.close()).doing("flush a part")?;
+            store.counters.count_copy(bytes);
+            store.flush(&target).and_then(|()| target.close()).doing("flush a part")?;
             moved.push(Entry::Part(Part { place: to, ..part.clone() }));
         }
         if moved.is_empty() { Ok(()) } else { self.append(state, moved) }

@@ -7,12 +7,14 @@ use bytes::Bytes;
 use super::digest::{Algorithm, Claims, Digester, Digests};
 use super::disk::File;
 use super::error::{Code, Doing, Result};
-use super::{LARGEST_BODY, Store};
+use super::root::Store;
 
-/// How much is written between two nudges to the disk, when a flush will follow.
+/// The most that one request may carry, as in S3.
+const LARGEST_BODY: u64 = 5 << 30;
+/// How much is written before write-back is started, when a flush will follow.
 const WRITEBACK_EVERY: u64 = 8 << 20;
 /// A shorter body is digested sooner than a thread is started.
-const HELP_FROM: u64 = 256 << 10;
+const HASHING_THREAD_FROM: u64 = 256 << 10;
 
 /// Where the pieces of a body go.
 pub trait Sink: Send {
@@ -24,17 +26,17 @@ struct Arriving<'a>(&'a Store);
 
 impl Drop for Arriving<'_> {
     fn drop(&mut self) {
-        self.0.intakes.fetch_sub(1, Relaxed);
+        self.0.bodies_arriving.fetch_sub(1, Relaxed);
     }
 }
 
-pub(super) struct Intake<'a> {
+pub(super) struct BodyWriter<'a> {
     arriving: Arriving<'a>,
     digester: Digester,
     start: u64,
     announced: Option<u64>,
     len: u64,
-    nudged: u64,
+    written_back: u64,
 }
 
 pub(super) fn check_length(len: Option<u64>) -> Result<()> {
@@ -46,11 +48,11 @@ pub(super) fn check_length(len: Option<u64>) -> Result<()> {
     }
 }
 
-impl<'a> Intake<'a> {
+impl<'a> BodyWriter<'a> {
     pub fn new(store: &'a Store, start: u64, len: Option<u64>, sum: Option<Algorithm>) -> Self {
-        store.intakes.fetch_add(1, Relaxed);
+        store.bodies_arriving.fetch_add(1, Relaxed);
         let (arriving, digester) = (Arriving(store), Digester::new(sum));
-        Self { arriving, digester, start, announced: len, len: 0, nudged: 0 }
+        Self { arriving, digester, start, announced: len, len: 0, written_back: 0 }
     }
 
     /// Never writes past the announced length, where another part may begin.
@@ -60,21 +62,23 @@ impl<'a> Intake<'a> {
             return Err(Code::IncompleteBody.because("The body is longer than announced."));
         }
         check_length(Some(end))?;
-        match store.intakes.load(Relaxed) {
-            bodies if bodies > store.cores => self.digester.work_alone(),
-            bodies if bodies < store.cores && self.announced.unwrap_or(end) >= HELP_FROM => {
-                self.digester.get_help();
+        match store.bodies_arriving.load(Relaxed) {
+            bodies if bodies > store.cores => self.digester.hash_inline(),
+            bodies
+                if bodies < store.cores && self.announced.unwrap_or(end) >= HASHING_THREAD_FROM =>
+            {
+                self.digester.hash_on_thread();
             }
             _ => {}
         }
         self.digester.update_shared(piece);
         file.write_all_at(piece, self.start + self.len).doing("write the data")?;
         self.len = end;
-        if store.settings.durable && end - self.nudged >= WRITEBACK_EVERY {
+        if store.settings.durable && end - self.written_back >= WRITEBACK_EVERY {
             // Up to a boundary that no page straddles, or that page would be written twice.
             let boundary = (self.start + end) / (2 << 20) * (2 << 20) - self.start;
-            file.start_writeback(self.start + self.nudged, boundary - self.nudged);
-            self.nudged = boundary;
+            file.start_writeback(self.start + self.written_back, boundary - self.written_back);
+            self.written_back = boundary;
         }
         Ok(())
     }

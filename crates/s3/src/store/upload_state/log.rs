@@ -7,9 +7,20 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Checksumming;
-use crate::store::digest::Checksum;
-use crate::store::record::{Labels, json};
+use crate::store::digest::{Algorithm, Checksum};
+use crate::store::format::json;
+use crate::store::record::Labels;
+
+/// The file of an upload that becomes its object.
+pub const DATA: &str = "data";
+
+/// Which checksum an upload's object gets.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checksumming {
+    pub algorithm: Algorithm,
+    /// Of the parts' checksums, rather than of the bytes.
+    pub composite: bool,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
@@ -17,6 +28,9 @@ pub struct Head {
     pub key: String,
     pub labels: Labels,
     pub checksumming: Option<Checksumming>,
+    /// The access key that began it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub initiator: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,7 +45,7 @@ pub enum Place {
 impl Place {
     pub fn file_name(&self) -> &str {
         match self {
-            Self::Data(_) => super::DATA,
+            Self::Data(_) => DATA,
             Self::Spill(name) => name,
         }
     }

@@ -3,6 +3,9 @@
 //! A wrong guess costs a copy at Complete and nothing else.
 
 /// The lengths that parts have announced, finished or not, by number.
+///
+/// Gateways share them in a file that has eight bytes for each part: its length plus one, in
+/// little-endian order, or zero if it is not known. The file is only a hint, and is never flushed.
 #[derive(Debug, Default)]
 pub struct Lengths(Vec<Option<u64>>);
 
@@ -11,6 +14,22 @@ impl Lengths {
         let index = number as usize - 1;
         self.0.resize(self.0.len().max(index + 1), None);
         self.0[index] = Some(len);
+    }
+
+    /// The bytes that announce a length in the file, and their offset there.
+    pub fn encode(number: u32, len: u64) -> ([u8; 8], u64) {
+        ((len + 1).to_le_bytes(), u64::from(number - 1) * 8)
+    }
+
+    /// Notes what the file says.
+    pub fn merge(&mut self, file: &[u8]) {
+        /// No real length is as large, and no sum of smaller ones overflows.
+        const DAMAGED: u64 = 1 << 40;
+        for (number, bytes) in (1..).zip(file.as_chunks().0) {
+            if let stored @ 1..DAMAGED = u64::from_le_bytes(*bytes) {
+                self.note(number, stored - 1);
+            }
+        }
     }
 
     /// The offset of a part whose length has been noted, or `None` without enough evidence.
