@@ -27,6 +27,7 @@ SERVERS: dict[str, Callable[[Path], contextlib.AbstractContextManager[Gateway]]]
 }
 # name: (the size of an object, their number, connections)
 LOADS = {"large": (256 * MIB, 2, 1), "large-x4": (64 * MIB, 8, 4), "small-x8": (4096, 4000, 8)}
+LOADS["small-x64"] = (4096, 12800, 64)
 
 
 @contextlib.contextmanager
@@ -126,6 +127,8 @@ def speed(options: argparse.Namespace) -> None:
     """PUT and GET. The servers take turns, and each figure is a median."""
     for kind in options.filesystems or ["xfs"]:
         for load, (size, count, connections) in LOADS.items():
+            if options.loads and load not in options.loads:
+                continue
             data = os.urandom(size)
             rates: dict[str, dict[str, list[float]]] = {"PUT": {}, "GET": {}}
             with disk(kind) as point:
@@ -141,8 +144,9 @@ def speed(options: argparse.Namespace) -> None:
             for method, by_server in rates.items():
                 medians = {name: statistics.median(all) * scale for name, all in by_server.items()}
                 cells = {name: f"{rate:.0f} {unit}" for name, rate in medians.items()}
-                ratio = medians["offcopy-no-fsync"] / medians["versitygw"]
-                show(f"{kind} {method} {load}", cells | {"ratio": f"{ratio:.2f}"})
+                for label, name in ("ratio", "offcopy-no-fsync"), ("durable-ratio", "offcopy"):
+                    cells[label] = f"{medians[name] / medians['versitygw']:.2f}"
+                show(f"{kind} {method} {load}", cells)
 
 
 def memory(_: argparse.Namespace) -> None:
@@ -174,6 +178,21 @@ def listing(options: argparse.Namespace) -> None:
                         assert page.all("Key") == keys[at : at + 1000]
                 cells[name] = f"{statistics.median(times) * 1000:.0f} ms"
         show(f"page of {shape} keys", cells)
+
+
+def paging(_: argparse.Namespace) -> None:
+    """All pages of one directory, while another program adds a file to it after each."""
+    for count in 50_000, 200_000:
+        with disk("xfs") as point, serving("offcopy", point) as s3:
+            for number in range(count):
+                (s3.root / f"lab/{number:06}").touch()
+            start, seen, tokens = time.perf_counter(), 0, [""]
+            while tokens:
+                page = s3("GET", f"/lab?list-type=2&continuation-token={tokens[0]}").ok()
+                seen, tokens = seen + len(page.all("Key")), page.all("NextContinuationToken")
+                (s3.root / f"lab/-{seen}").touch()
+            assert seen == count
+            show(f"{count} keys", {"offcopy": f"{time.perf_counter() - start:.2f} s"})
 
 
 def many_parts(_: argparse.Namespace) -> None:
@@ -244,7 +263,7 @@ def cat(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    functions = [writes, complete, speed, memory, listing, many_parts, remote, cat]
+    functions = [writes, complete, speed, memory, listing, paging, many_parts, remote, cat]
     cases = {function.__name__.replace("_", "-"): function for function in functions}
     parser = argparse.ArgumentParser(
         description=__doc__,
@@ -253,6 +272,7 @@ def main() -> None:
     )
     parser.add_argument("cases", nargs="*", metavar="CASE")
     parser.add_argument("--filesystems", type=lambda names: names.split(","))
+    parser.add_argument("--loads", type=lambda names: names.split(","), help=",".join(LOADS))
     parser.add_argument("--size", type=int, default=200, metavar="MIB", help="for `writes`")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()

@@ -1,9 +1,12 @@
 """S3 gateways on the loopback, and a small client that sends exactly what it is told."""
 
+import base64
 import contextlib
+import copy
 import hashlib
 import hmac
 import http.client
+import json
 import os
 import re
 import socket
@@ -61,9 +64,21 @@ def until(condition: Callable[[], bool]) -> None:
         time.sleep(0.02)
 
 
-def signature(date: str, kind: str, *lines: str) -> str:
-    scope = [date[:8], REGION, "s3", "aws4_request"]
-    key = f"AWS4{SECRET}".encode()
+def write_keys(file: Path, keys: Mapping[str, Mapping[str, str]], **users: str) -> Path:
+    """Writes a file for --keys. Each key's secret is its name followed by `-secret`."""
+    text = ""
+    for access, rules in keys.items():
+        allow = ", ".join(f'{json.dumps(place)} = "{right}"' for place, right in rules.items())
+        text += f'[[key]]\naccess = "{access}"\nsecret = "{access}-secret"\nallow = {{{allow}}}\n'
+        text += f'user = "{users[access]}"\n' if access in users else ""
+    file.touch(0o600)
+    file.write_text(text)
+    return file
+
+
+def signature(date: str, kind: str, *lines: str, secret: str = SECRET, region: str = REGION) -> str:
+    scope = [date[:8], region, "s3", "aws4_request"]
+    key = f"AWS4{secret}".encode()
     for text in [*scope, "\n".join([kind, date, "/".join(scope), *lines])]:
         key = hmac.digest(key, text.encode(), "sha256")
     return key.hex()
@@ -75,7 +90,20 @@ class Client:
     def __init__(self, port: int) -> None:
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
+        self.host, self.region = f"127.0.0.1:{port}", REGION
+        self.access: str | None = ACCESS
+        self.secret = SECRET
         self._local = threading.local()
+
+    def using(self, **changes: str | None) -> "Client":
+        """A client with another `host` header, `region`, `access` or `secret`."""
+        other = copy.copy(self)
+        vars(other).update(changes, _local=threading.local())
+        return other
+
+    def as_key(self, access: str | None) -> "Client":
+        """A client with a key from `write_keys`, or with none."""
+        return self.using(access=access, secret=f"{access}-secret")
 
     def sign(
         self, method: str, target: str, headers: Mapping[str, str]
@@ -84,17 +112,63 @@ class Client:
         pairs = sorted(parse_qsl(query, keep_blank_values=True))
         path, query = quote(path), "&".join(f"{k}={quote(v, safe='')}" for k, v in pairs)
         date = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        sent = {"host": f"127.0.0.1:{self.port}", "x-amz-date": date}
+        target = path + (f"?{query}" if query else "")
+        if self.access is None:
+            return target, {"host": self.host, **headers}
+        sent = {"host": self.host, "x-amz-date": date}
         sent |= {"x-amz-content-sha256": "UNSIGNED-PAYLOAD", **headers}
         names = sorted(sent)
         fields = "".join(f"{name}:{sent[name]}\n" for name in names)
         lines = [method, path, query, fields, ";".join(names), sent["x-amz-content-sha256"]]
         digest = hashlib.sha256("\n".join(lines).encode()).hexdigest()
+        signed = signature(date, "AWS4-HMAC-SHA256", digest, secret=self.secret, region=self.region)
         sent["authorization"] = (
-            f"AWS4-HMAC-SHA256 Credential={ACCESS}/{date[:8]}/{REGION}/s3/aws4_request, "
-            f"SignedHeaders={lines[4]}, Signature={signature(date, 'AWS4-HMAC-SHA256', digest)}"
+            f"AWS4-HMAC-SHA256 Credential={self.access}/{date[:8]}/{self.region}/s3/aws4_request, "
+            f"SignedHeaders={lines[4]}, Signature={signed}"
         )
-        return path + (f"?{query}" if query else ""), sent
+        return target, sent
+
+    def presign(self, method: str, path: str, **parameters: str) -> str:
+        """A presigned target with further parameters in its query."""
+        date = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        parameters |= {
+            "X-Amz-Algorithm": "AWS4-HMAC-SHA256",
+            "X-Amz-Credential": f"{self.access}/{date[:8]}/{self.region}/s3/aws4_request",
+            "X-Amz-Date": date,
+            "X-Amz-Expires": "3600",
+            "X-Amz-SignedHeaders": "host",
+        }
+        query = "&".join(f"{k}={quote(v, safe='')}" for k, v in sorted(parameters.items()))
+        lines = [method, quote(path), query, f"host:{self.host}\n", "host", "UNSIGNED-PAYLOAD"]
+        digest = hashlib.sha256("\n".join(lines).encode()).hexdigest()
+        signed = signature(date, "AWS4-HMAC-SHA256", digest, secret=self.secret, region=self.region)
+        return f"{quote(path)}?{query}&X-Amz-Signature={signed}"
+
+    def form(self, bucket: str, key: str, *conditions: object, **fields: str) -> dict[str, str]:
+        """The signed fields of a form. Its policy allows just these, and what `conditions` do."""
+        if self.access is None:
+            return {"key": key, **fields}
+        date = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        scope = [date[:8], self.region, "s3", "aws4_request"]
+        expiration = fields.pop("expiration", "2999-01-01T00:00:00Z")
+        fields |= {"x-amz-algorithm": "AWS4-HMAC-SHA256", "x-amz-date": date}
+        fields |= {"x-amz-credential": "/".join([self.access, *scope])}
+        exact = [{name: value} for name, value in {"bucket": bucket, **fields}.items()]
+        prefix = ["starts-with", "$key", key.removesuffix("${filename}")]
+        document = {"expiration": expiration, "conditions": [*exact, prefix, *conditions]}
+        policy, signed = base64.b64encode(json.dumps(document).encode()).decode(), b"AWS4"
+        signed += self.secret.encode()
+        for text in [*scope, policy]:
+            signed = hmac.digest(signed, text.encode(), "sha256")
+        return {"key": key, **fields, "policy": policy, "x-amz-signature": signed.hex()}
+
+    def post(self, target: str, fields: Mapping[str, str], data: bytes, name: str = "f") -> Reply:
+        """Sends a form with a file of this name."""
+        start = "--boundary\r\nContent-Disposition: form-data; name="
+        text = "".join(f'{start}"{field}"\r\n\r\n{value}\r\n' for field, value in fields.items())
+        body = f'{text}{start}"file"; filename="{name}"\r\n\r\n'.encode() + data
+        headers = {"host": self.host, "content-type": "multipart/form-data; boundary=boundary"}
+        return self.send("POST", target, body + b"\r\n--boundary--\r\n", headers)
 
     def head_bytes(self, method: str, target: str, headers: Mapping[str, str]) -> bytes:
         """A signed request up to its body, for a plain socket."""
@@ -129,6 +203,14 @@ class Client:
         target, sent = self.sign(method, target, named)
         return self.send(method, target, body, sent)
 
+    def start_put(self, target: str, length: int) -> socket.socket:
+        """Sends a PUT's headers, and waits until the gateway is ready for its body."""
+        connection, fields = self.connect(), {"content-length": str(length)}
+        connection.sendall(self.head_bytes("PUT", target, fields | {"expect": "100-continue"}))
+        if b"100 Continue" not in (reply := connection.recv(1000)):
+            raise RuntimeError(reply)
+        return connection
+
     def begin(self, path: str) -> str:
         """Starts a multipart upload, and returns the target that names it."""
         return f"{path}?uploadId={self('POST', f'{path}?uploads').ok().all('UploadId')[0]}"
@@ -162,8 +244,8 @@ class Client:
         return boto3.client(
             "s3",
             endpoint_url=self.url.replace("http", "https") if certificate else self.url,
-            aws_access_key_id=ACCESS,
-            aws_secret_access_key=SECRET,
+            aws_access_key_id=self.access,
+            aws_secret_access_key=self.secret,
             verify=certificate and str(certificate),
             config=config,
         )

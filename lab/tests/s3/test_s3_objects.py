@@ -5,12 +5,11 @@ import hashlib
 import os
 import random
 import zlib
-from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
 
 import pytest
 from botocore.exceptions import ClientError
 
+from labkit import sharing
 from labkit.gateway import signature
 from labkit.storage import used_bytes
 
@@ -174,39 +173,40 @@ def test_trailers_and_decoded_lengths_are_checked(s3):
     assert got.body == b"abcde" and "content-encoding" not in got.headers
 
 
-def test_signed_chunks_are_verified(s3):
-    kind = "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"
+@pytest.mark.parametrize(("region", "trailer"), [("us-east-1", ""), ("US", "-TRAILER")])
+def test_signed_chunks_are_verified(s3, region, trailer):
+    kind, data = f"STREAMING-AWS4-HMAC-SHA256-PAYLOAD{trailer}", DATA[:100000]
     framing = {"x-amz-content-sha256": kind, "x-amz-decoded-content-length": "100000"}
-    target, headers = s3.sign("PUT", "/lab/a", framing)
-    body, last = b"", headers["authorization"][-64:]
-    for chunk in DATA[:65536], DATA[65536:100000], b"":
-        digests = [hashlib.sha256(data).hexdigest() for data in (b"", chunk)]
-        last = signature(headers["x-amz-date"], "AWS4-HMAC-SHA256-PAYLOAD", last, *digests)
-        body += f"{len(chunk):x};chunk-signature={last}\r\n".encode() + chunk + b"\r\n"
-    damaged = body.replace(DATA[99000:99008], bytes(8))
-    assert s3.send("PUT", target, damaged, headers).code == "SignatureDoesNotMatch"
+    framing |= {"x-amz-trailer": "x-amz-checksum-crc32"} if trailer else {}
+    target, headers = s3.using(region=region).sign("PUT", "/lab/a", framing)
+    chunks, last = [], headers["authorization"][-64:]
+
+    def sign(kind, *texts):
+        digests = [hashlib.sha256(text).hexdigest() for text in texts]
+        date = headers["x-amz-date"]
+        return signature(date, f"AWS4-HMAC-SHA256-{kind}", last, *digests, region=region)
+
+    for chunk in data[:50000], data[50000:], b"":
+        last = sign("PAYLOAD", b"", chunk)
+        chunks.append(f"{len(chunk):x};chunk-signature={last}\r\n".encode() + chunk)
+    body, line = b"\r\n".join(chunks), f"x-amz-checksum-crc32:{crc32(data)}"
+    if trailer:
+        signed = sign("TRAILER", f"{line}\n".encode())
+        body += f"{line}\r\nx-amz-trailer-signature:{signed}\r\n".encode()
+    body += b"\r\n"
+    swapped = body.replace(b"\r\n".join(chunks[:2]), b"\r\n".join(chunks[1::-1]))
+    damaged = [body.replace(data[99000:99008], bytes(8)), swapped]
+    damaged += [body.replace(crc32(data).encode(), crc32(b"").encode())] if trailer else []
+    for wrong in damaged:
+        assert s3.send("PUT", target, wrong, headers).code == "SignatureDoesNotMatch"
+    assert s3.send("PUT", target, body.split(chunks[2])[0], headers).code == "IncompleteBody"
+    assert s3("GET", "/lab/a").status == 404
     s3.send("PUT", target, body, headers).ok()
-    assert s3("GET", "/lab/a").body == DATA[:100000]
+    assert s3("GET", "/lab/a").body == data
 
 
 def test_of_32_racing_conditional_writes_one_wins(s3):
-    start = Barrier(32)
-
-    def race(**condition):
-        def write(number):
-            start.wait()
-            return s3("PUT", "/lab/a", f"{number} {condition}".encode(), **condition).status
-
-        with ThreadPoolExecutor(32) as pool:
-            statuses = list(pool.map(write, range(32)))
-        assert sorted(statuses) == [200] + [412] * 31
-        got = s3("GET", "/lab/a")
-        assert got.body == f"{statuses.index(200)} {condition}".encode()
-        return got.headers["etag"]
-
-    for _ in range(5):
-        race(if_match=race(if_none_match="*"))
-        s3("DELETE", "/lab/a").ok()
+    sharing.race([s3], writers=32, rounds=5)
 
 
 def test_files_of_other_programs_are_served_and_edits_leave_nothing_stale(s3):
@@ -235,15 +235,19 @@ def test_a_page_opens_only_the_directories_that_it_shows(serve, mount):
         os.utime(directory, (0, 0))
     page = serve(root)("GET", "/lab?list-type=2&start-after=050/09&max-keys=20").all("Key")
     assert (page[0], page[-1]) == ("050/10", "051/09")
-    read = [directory.name for directory in (root / "lab").iterdir() if directory.stat().st_atime > 0]
+    read = [
+        directory.name for directory in (root / "lab").iterdir() if directory.stat().st_atime > 0
+    ]
     assert sorted(read) == ["050", "051"]
 
 
 def test_everything_else_is_not_implemented(s3):
     s3("PUT", "/lab/a", b"kept").ok()
     for method, target, headers in [
-        ("GET", "/lab?policy", {}),
-        ("GET", "/lab/a?acl", {}),
+        ("PUT", "/lab?policy", {}),
+        ("PUT", "/lab?versioning", {}),
+        ("PUT", "/lab/a?acl", {}),
+        ("GET", "/lab/a?torrent", {}),
         ("DELETE", "/lab?lifecycle", {}),
         ("PUT", "/lab/a?renameObject", {}),
         ("PUT", "/lab/a", {"x_amz_server_side_encryption": "AES256"}),

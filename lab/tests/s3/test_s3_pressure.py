@@ -1,4 +1,4 @@
-"""The gateway while its directories are swapped for links, and when descriptors or threads run out."""
+"""The gateway while its directories are swapped for links, and when resources run out."""
 
 import collections
 import contextlib
@@ -7,6 +7,7 @@ import os
 import random
 import resource
 import shutil
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -167,3 +168,44 @@ def test_without_a_thread_for_expiry_it_ends_and_says_why(with_threads):
     else:
         said = f"ended with {s3.process.wait(gateway.PATIENCE)}: {s3.log.read_text()}"
     assert "ended with 1:" in said and "cannot start the thread" in said
+
+
+@pytest.mark.parametrize("log", ["-", "fifo"])
+def test_output_that_nobody_reads_holds_up_no_request_and_no_exit(mount, scratch, stack, log):
+    root = mount("tmpfs", "1M")
+    (root / "lab").mkdir()
+    os.mkfifo(scratch / "fifo")
+    keys = ["--access", gateway.ACCESS, "--secret", gateway.SECRET]
+    command = ["offcopy", "serve", "s3", root, "--listen", "0", "--access-log", log, *keys]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    process = stack.enter_context(subprocess.Popen(command, cwd=scratch, **pipes))
+    stack.callback(process.kill)
+    s3 = gateway.Client(int(process.stdout.readline().rsplit(b":")[-1]))
+    with contextlib.suppress(OSError):
+        (root / "full").write_bytes(bytes(2 << 20))
+    # More than the backlog of the access log, and than the pipe of standard error.
+    for _ in range(320):
+        assert s3("GET", "/lab/" + "x" * 15_000).status == 400
+    for _ in range(100):
+        assert s3("PUT", "/lab/" + "/".join(["x" * 200] * 5), b"1").status == 507
+    process.terminate()
+    assert process.wait(gateway.PATIENCE) == 0
+    assert process.stderr.read().count(b"cannot write the access log: it is not being read") == 1
+
+
+def test_xml_bodies_are_bounded_in_total(serve, mount):
+    s3, size = serve(mount("tmpfs"), "--idle-timeout", "1h"), 4 << 20
+    fields = {"content-length": str(size), "expect": "100-continue"}
+    with contextlib.ExitStack() as open_connections:
+        connections = [open_connections.enter_context(s3.connect()) for _ in range(60)]
+        for connection in connections:
+            connection.sendall(s3.head_bytes("POST", "/lab?delete", fields))
+        statuses = [int(connection.recv(1000).split()[1]) for connection in connections]
+        assert collections.Counter(statuses) == {100: 8, 503: 52}
+        for connection in (c for c, s in zip(connections, statuses, strict=True) if s == 100):
+            connection.sendall(bytes(size - 1))
+        s3("POST", "/lab?delete", b"<Delete><Object><Key>a</Key></Object></Delete>").ok()
+    large = b"<Delete><Object><Key>a</Key></Object></Delete>".ljust(size)
+    gateway.until(lambda: s3.metric("connections") == 1)
+    s3("POST", "/lab?delete", large).ok()
+    assert s3.peak_memory() < 128 << 20

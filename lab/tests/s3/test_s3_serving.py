@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 import subprocess
 import time
 
@@ -10,8 +11,7 @@ import pytest
 from labkit import gateway, storage
 
 
-@pytest.fixture
-def certificate(scratch):
+def make_certificate(scratch):
     """Saved as on Windows, with a byte order mark and carriage returns."""
     files = scratch / "cert.pem", scratch / "key.pem"
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=lab"
@@ -23,11 +23,21 @@ def certificate(scratch):
     return files
 
 
+@pytest.fixture
+def certificate(scratch):
+    return make_certificate(scratch)
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
         (".", 2, "keys are required"),
         (". --access a", 2, "keys are required"),
+        (". --access a --keys k", 2, "or neither"),
+        (". --keys k", 1, "cannot read 'k': No such"),
+        (". --access a --secret s --public B", 2, "valid bucket name"),
+        (". --access a --secret s --cors example.com", 2, "a scheme and a host"),
+        (". --access a --secret s --domain a.example:80", 2, "without a scheme, a port"),
         (". --access a --secret s --file-mode 9", 2, "octal"),
         (". --access a --secret s --expire-uploads 7", 2, "s, m, h or d"),
         (". --access a --secret s --cert c", 2, "--key"),
@@ -44,9 +54,7 @@ def test_it_does_not_start_and_says_why(scratch, arguments, status, words):
     assert os.listdir(scratch) == []
 
 
-def test_a_second_gateway_may_only_read(serve, s3):
-    with pytest.raises(RuntimeError, match="another gateway"):
-        serve(s3.root)
+def test_a_read_only_gateway_joins_and_changes_nothing(serve, s3):
     reader = serve(s3.root, "--read-only")
     etag = s3("PUT", "/lab/a", b"1").headers["etag"]
     assert reader("GET", "/lab/a").headers["etag"] == etag
@@ -68,6 +76,30 @@ def test_tls_with_the_trailers_that_boto3_then_sends(serve, root, certificate, s
     (scratch / "file").write_bytes(data)
     boto.upload_file(scratch / "file", "lab", "a")
     assert boto.get_object(Bucket="lab", Key="a")["Body"].read() == data
+
+
+def test_a_renewed_certificate_is_used_and_a_broken_one_is_not(serve, root, certificate, scratch):
+    s3 = serve(root, "--cert", certificate[0], "--key", certificate[1])
+
+    def is_newest():
+        served = ssl.get_server_certificate(("127.0.0.1", s3.port))
+        return served == (scratch / "trusted.pem").read_text()
+
+    assert is_newest()
+    make_certificate(scratch)
+    gateway.until(is_newest)
+    certificate[1].write_text("no key")
+    gateway.until(lambda: "no unencrypted PEM private key" in s3.log.read_text())
+    assert is_newest()
+
+
+def test_a_directory_that_cannot_be_a_bucket_gets_a_warning(serve, root):
+    for name in "My Photos", "ab", "lost+found", "fine":
+        (root / name).mkdir()
+    s3 = serve(root)
+    assert s3("GET", "/").all("Name") == ["fine", "lab"]
+    warnings = [line for line in s3.log.read_text().splitlines() if "is not served" in line]
+    assert [line.split('"')[1] for line in warnings] == ["My Photos", "ab"]
 
 
 def test_region_and_modes(serve, root):

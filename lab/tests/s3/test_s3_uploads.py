@@ -3,9 +3,10 @@
 OFFCOPY_S3_CRASHES sets how many times the gateway is killed.
 """
 
+import contextlib
 import errno
-import hashlib
 import http.client
+import itertools
 import os
 import random
 import threading
@@ -15,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from labkit import gateway, multipart, storage
+from labkit.crashes import NOISE, Writer
 
 MIB = 1 << 20
-NOISE = random.Random(1).randbytes(24 * MIB)
 
 
 @pytest.mark.parametrize("kind", ["ext4", "xfs"])
@@ -101,71 +102,6 @@ def test_scoutfs_moves_parts_at_complete_and_loses_none(scoutfs, error):
         assert scoutfs.moved() - before >= 5 * MIB
 
 
-class Writer:
-    """Writes one key over and over, and knows what the gateway may hold after a crash."""
-
-    def __init__(self, seed):
-        self.rng, self.path = random.Random(seed), f"/lab/{seed}/key"
-        self.allowed = [None]
-        self.upload, self.parts, self.resent, self.completing = None, {}, {}, None
-        self.acknowledged = 0
-
-    def piece(self, size):
-        start = self.rng.randrange(len(NOISE) - size)
-        return NOISE[start : start + size]
-
-    def step(self, s3):
-        if self.completing:
-            s3.complete(self.upload, self.completing).ok()
-            self.allowed, self.upload, self.completing = self.allowed[-1:], None, None
-        elif not self.upload and self.rng.random() < 0.7:
-            self.allowed.append(self.piece(self.rng.randrange(2 * MIB)))
-            s3("PUT", self.path, self.allowed[-1]).ok()
-            self.allowed = self.allowed[-1:]
-        elif not self.upload:
-            self.upload, self.parts, self.resent = s3.begin(self.path), {}, {}
-        elif len(self.parts) < 3:
-            # Mostly the next part, and sometimes an earlier one again with another length.
-            again = self.parts and self.rng.random() < 0.2
-            number = self.rng.choice(list(self.parts)) if again else len(self.parts) + 1
-            self.resent = {number: self.piece(5 * MIB + self.rng.choice([0, 0, 1234]))}
-            s3.part(self.upload, number, self.resent[number])
-            self.parts |= self.resent
-        else:
-            kept = self.rng.choice([[1, 2, 3], [1, 2, 3], [1, 3], [1, 2]])
-            self.completing = {n: hashlib.md5(self.parts[n]).hexdigest() for n in kept}
-            self.allowed.append(b"".join(self.parts[number] for number in kept))
-            return
-        self.acknowledged += 1
-
-    def run(self, s3, crashed):
-        try:
-            while True:
-                self.step(s3)
-        except (OSError, http.client.HTTPException, RuntimeError):
-            if not crashed.is_set():
-                raise
-
-    def check(self, s3):
-        got = s3("GET", self.path)
-        held = None if got.status == 404 else got.ok().body
-        is_allowed = held in self.allowed
-        assert is_allowed, f"{self.path} is neither the last acknowledged object nor the next"
-        if held is not None and "-" not in got.headers["etag"]:
-            assert got.headers["etag"] == f'"{hashlib.md5(held).hexdigest()}"'
-        if self.completing:
-            return
-        self.allowed = [held]
-        if self.upload:
-            listed = s3("GET", self.upload).ok()
-            etags = dict(zip(map(int, listed.all("PartNumber")), listed.all("ETag"), strict=True))
-            for number, data in self.resent.items():
-                if hashlib.md5(data).hexdigest() in etags.get(number, ""):
-                    self.parts[number] = data
-            for number, data in self.parts.items():
-                assert hashlib.md5(data).hexdigest() in etags[number]
-
-
 @pytest.mark.parametrize(("kind", "how"), [("ext4", "kill"), ("ext4", "power"), ("xfs", "power")])
 def test_a_crash_loses_nothing_that_was_acknowledged(mount, kind, how):
     root, rng = mount(kind), random.Random(1)
@@ -220,3 +156,35 @@ def test_deleted_objects_stay_deleted_through_a_power_cut(mount, kind):
         storage.power_cut(root)
         assert not [key for key in deleted if (root / "lab" / key).exists()]
     assert (root / "lab/a/kept").exists()
+
+
+@pytest.mark.parametrize("kind", ["ext4", "xfs"])
+def test_requests_that_share_their_flushes_outlast_a_power_cut(mount, kind):
+    root, acknowledged = mount(kind), {}
+    (root / "lab").mkdir()
+    storage.run("sync", "--file-system", root)
+
+    def put_until_cut(s3, prefix):
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            for number in itertools.count():
+                key, data = f"{prefix}/{number}", NOISE[number : number + 4096]
+                s3("PUT", f"/lab/{key}", data).ok()
+                acknowledged[key] = data
+
+    for cut in range(3):
+        with gateway.offcopy(root) as s3, ThreadPoolExecutor(64) as pool:
+            running = [pool.submit(put_until_cut, s3, f"{cut}-{number}") for number in range(64)]
+            gateway.until(lambda cut=cut: len(acknowledged) > 500 * (cut + 1))
+            s3.process.kill()
+            storage.cut_power(root)
+            for future in running:
+                future.result()
+        storage.restore_power(root)
+        assert all((root / "lab" / key).read_bytes() == data for key, data in acknowledged.items())
+
+    deleted = [key for key in acknowledged if key.endswith("/0")]
+    with gateway.offcopy(root) as s3:
+        objects = "".join(f"<Object><Key>{key}</Key></Object>" for key in deleted)
+        assert s3("POST", "/lab?delete", f"<Delete>{objects}</Delete>".encode()).all("Deleted")
+    storage.power_cut(root)
+    assert len(deleted) > 8 and not [key for key in deleted if (root / "lab" / key).exists()]
