@@ -27,7 +27,7 @@ const BUCKET_RANGES: u64 = 1 << 21;
 const BYTES_PER_BUCKET: u64 = 1 << 40;
 /// A lock that another gateway holds is tried at least this often. The kernel's own wait could not
 /// be ended at shutdown, and on NFS it sleeps for up to 30 seconds.
-const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(8);
 
 /// Locks a mutex. One request's panic must not fail all later ones.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

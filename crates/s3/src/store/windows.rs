@@ -12,7 +12,7 @@ use std::time::Instant;
 use offcopy_core::{Identity, Kind, Timestamp};
 use rustix::io::Result;
 
-use super::disk::{self, Dir};
+use super::disk::Dir;
 use super::format::since_epoch;
 use super::locks::lock;
 
@@ -80,7 +80,7 @@ impl Windows {
         from: &[u8],
         began: Instant,
     ) -> Result<Arc<Window>> {
-        let (read_at, stat) = (Instant::now(), disk::stat(dir).map_err(disk::stale_as_missing)?);
+        let (read_at, stat) = (Instant::now(), dir.refresh()?);
         let is_settled = stat.changed.seconds + SETTLED_SECONDS < since_epoch().as_secs() as i64;
         let version = is_settled.then_some((stat.identity, stat.changed));
         let mut size = FIRST_WINDOW;
