@@ -24,6 +24,11 @@ const NOT_FOUND: [(&str, &str); 11] = [
     ("GetPublicAccessBlock", "NoSuchPublicAccessBlockConfiguration"),
 ];
 
+/// s3s would first read and judge the XML of these.
+fn sets_configuration(operation: &str) -> bool {
+    operation.starts_with("Put") && !matches!(operation, "PutObject" | "PutObjectTagging")
+}
+
 /// Gives the answers that are errors.
 pub fn refuse_if_never_set(store: &Store, action: &Action<'_>) -> S3Result<()> {
     let error = match NOT_FOUND.iter().find(|(operation, _)| *operation == action.operation) {
@@ -33,6 +38,9 @@ pub fn refuse_if_never_set(store: &Store, action: &Action<'_>) -> S3Result<()> {
         None if matches!(action.operation, "GetObjectRetention" | "GetObjectLegalHold") => {
             // Clients look for S3's own words.
             s3_error!(InvalidRequest, "Bucket is missing Object Lock Configuration")
+        }
+        None if sets_configuration(action.operation) => {
+            return Err(s3_error!(NotImplemented, "{} is not implemented.", action.operation));
         }
         None => return Ok(()),
     };
