@@ -16,6 +16,7 @@ from pathlib import Path
 
 import botocore.client
 import pytest
+import requests
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from labkit import gateway
@@ -30,9 +31,10 @@ CORE = """multipart copy bucket_list buckets_ key_count ranged ifmatch ifnonemat
 NOT_CORE = """acl policy version object_lock anon owner not_owned tenant post_object current
     return_data special_key_names"""
 BROWSER = "post_object anon cors object_raw"
-# These need anonymous writes, SigV2 in URLs, tenants, or CORS rules for single methods.
+# These need anonymous writes, SigV2 in URLs, tenants, CORS rules for single methods, or a private
+# object in a public bucket.
 NOT_BROWSER = """anonymous_request success_code anon_put_write_access _v2 tenant set_cors
-    cors_origin_response cors_origin_wildcard cors_header_option"""
+    cors_origin_response cors_origin_wildcard cors_header_option raw_get_object_acl"""
 
 
 def any_of(words):
@@ -71,9 +73,8 @@ def turn_settings_into_flags(server):
     def translated(client, operation, parameters):
         is_public = parameters.get("ACL", "").startswith("public-read")
         if operation == "PutBucketCors":
-            rules = parameters["CORSConfiguration"]["CORSRules"]
-            # The suite's origins have no scheme, which only * allows.
-            server.restart(*(["--cors=*"] if rules else []))
+            [rule] = parameters["CORSConfiguration"]["CORSRules"]
+            server.restart(*(f"--cors=http://{origin}" for origin in rule["AllowedOrigins"]))
             return {}
         if is_public and "Key" in parameters:
             server.restart(f"--public={parameters['Bucket']}/{parameters['Key']}")
@@ -86,6 +87,21 @@ def turn_settings_into_flags(server):
     botocore.client.BaseClient._make_api_call = translated
 
 
+def give_origins_a_scheme():
+    """The suite's origins are bare words, which no browser sends and --cors refuses."""
+    send, allowed = requests.Session.send, "Access-Control-Allow-Origin"
+
+    def translated(session, request, **options):
+        if "Origin" in request.headers:
+            request.headers["Origin"] = f"http://{request.headers['Origin']}"
+        reply = send(session, request, **options)
+        if allowed in reply.headers:
+            reply.headers[allowed] = reply.headers[allowed].removeprefix("http://")
+        return reply
+
+    requests.Session.send = translated
+
+
 def main(checkout, selection, *arguments):
     markers, names = SELECTIONS[selection]
     with tempfile.TemporaryDirectory() as work, Server(Path(work) / "root") as server:
@@ -93,6 +109,7 @@ def main(checkout, selection, *arguments):
         server.restart()
         if selection == "browser":
             turn_settings_into_flags(server)
+            give_origins_a_scheme()
         # The one pair of keys fills every role, and every service is this gateway.
         lines = ["[DEFAULT]", "host = 127.0.0.1", f"port = {server.port}", "is_secure = False"]
         lines += [f"access_key = {gateway.ACCESS}", f"secret_key = {gateway.SECRET}"]

@@ -142,7 +142,7 @@ impl<'a> Claim<'a> {
         if item("X-Amz-Algorithm")? != ALGORITHM {
             return Err(s3_error!(NotImplemented, "The only signing algorithm is {ALGORITHM}."));
         }
-        let lifetime = item("X-Amz-Expires")?.parse::<u32>().ok();
+        let lifetime = item("X-Amz-Expires")?.parse::<i32>().ok();
         let lifetime = lifetime.map(|seconds| Duration::seconds(seconds.into()));
         if lifetime.is_none_or(|lifetime| lifetime > LONGEST_PRESIGNED) {
             return Err(invalid("X-Amz-Expires must be at most 604800 seconds, which is a week."));
@@ -172,7 +172,9 @@ impl<'a> Claim<'a> {
     fn check_time(&self, signed_at: OffsetDateTime) -> S3Result<()> {
         let age = OffsetDateTime::now_utc() - signed_at;
         match self.lifetime {
-            Some(lifetime) if age > lifetime => Err(s3_error!(AccessDenied, "Request has expired")),
+            Some(lifetime) if age > lifetime || lifetime.is_negative() => {
+                Err(s3_error!(AccessDenied, "Request has expired"))
+            }
             Some(_) if age >= -CLOCK_SKEW => Ok(()),
             None if age.abs() <= CLOCK_SKEW => Ok(()),
             _ => Err(s3_error!(RequestTimeTooSkewed, "The clocks differ by over 15 minutes.")),
