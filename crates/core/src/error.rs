@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use crate::sys::{self, Errno};
+use crate::errno::{Errno, errno_name, errno_text};
 
 macro_rules! operations {
     ($($(#[$doc:meta])* $variant:ident $name:literal $verb:literal,)*) => {
@@ -172,7 +172,7 @@ impl Cause {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Cause::Os(errno) => return f.write_str(&sys::errno_text(*errno)),
+            Cause::Os(errno) => return f.write_str(&errno_text(*errno)),
             Cause::SameFile => "they are the same file",
             Cause::IntoItself => "the destination is inside the source",
             Cause::InsideDestination => "the source is inside the destination",
@@ -278,7 +278,7 @@ impl Error {
 
     /// The errno's symbolic name, such as `EACCES`.
     pub fn errno_name(&self) -> Option<&'static str> {
-        sys::errno_name(self.errno())
+        errno_name(self.errno())
     }
 }
 

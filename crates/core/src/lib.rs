@@ -28,35 +28,63 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("offcopy runs on Linux only; a port replaces the `sys` module");
 
-mod control;
+// The layers, lowest first. Imports point down only; docs/architecture.md describes each.
+mod cancel;
+mod difference;
+mod entry;
+mod errno;
 mod error;
-mod file;
+mod feature;
 mod filter;
-mod governor;
-mod job;
+mod listing;
+mod lock;
 mod metadata;
-mod ops;
-mod place;
+mod names;
 mod policy;
-mod range;
 mod report;
-mod run;
-mod storage;
+mod times;
+mod xattrs;
+
 mod sys;
-mod team;
+
+mod storage;
+
+mod dir;
+
+mod run;
+
+mod range;
+
+mod engine;
+
+mod file;
+
 mod tree;
+
+mod coordinator;
+
+mod end;
+
+mod ops;
+
+mod job;
+
+mod team;
 mod wire;
 
+pub use cancel::Cancel;
+pub use difference::{Aspect, Change, Difference};
+pub use dir::ExtraMounts;
+pub use entry::Entry;
 pub use error::{Cause, Error, Operation};
+pub use feature::Notice;
 pub use file::{Keep, Preserve};
 pub use filter::{Filter, Selection};
-pub use job::{Cancel, Job};
+pub use job::Job;
 pub use metadata::{Identity, Kind, Metadata, Timestamp};
 pub use ops::{Answer, Finding, ProbeOptions, ProbeReport, Storage};
-pub use ops::{Aspect, CompareOptions, CompareReport, Difference};
-pub use ops::{Change, SyncOptions, SyncReport};
+pub use ops::{CompareOptions, CompareReport, SyncOptions, SyncReport};
 pub use ops::{ConcatOptions, CopyOptions, Follow, Method, MoveOptions, OpenFile, RemoveOptions};
-pub use place::Entry;
 pub use policy::{Conflict, Event, OnError, Policy, Resolution, Verdict};
 pub use range::{Reflink, Sparse};
 pub use report::{Bytes, Progress, Report, Stop};
@@ -64,12 +92,13 @@ pub use report::{Bytes, Progress, Report, Stop};
 /// For offcopy's own crates and tests. Anything here may change in any release.
 #[doc(hidden)]
 pub mod unstable {
-    pub use crate::ops::{MOVE_BLOCK, move_range};
+    pub use crate::job::move_range;
+    pub use crate::ops::MOVE_BLOCK;
 
     /// For a caller that runs a job on a new thread: makes room for the job's descriptors while
     /// that is still cheap.
     pub fn reserve_descriptors() {
-        crate::place::Dirs::new().reserve();
+        crate::dir::Dirs::new(Default::default(), crate::ExtraMounts::Never).reserve();
     }
 
     /// One operation shared by several processes.

@@ -80,4 +80,12 @@ impl Metadata {
     pub fn is_symlink(&self) -> bool {
         self.kind == Kind::Symlink
     }
+
+    /// Whether both describe one file in one state. Equal numbers alone do not say so, since
+    /// some storage repeats them.
+    #[doc(hidden)]
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        let state = |of: &Self| (of.identity, of.kind, of.size, of.modified, of.changed);
+        state(self) == state(other)
+    }
 }

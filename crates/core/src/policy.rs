@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 
-use crate::error::Error;
+use crate::difference::{Change, Difference};
+use crate::entry::Entry;
+use crate::error::{Error, Result};
+use crate::feature::Notice;
 use crate::metadata::{Kind, Metadata};
-use crate::place::Entry;
 use crate::report::{Bytes, Progress};
 
 /// Decisions about single entries. Prompts, backups and filters are all policies.
@@ -56,6 +58,17 @@ pub enum Verdict {
     Fail(Error),
 }
 
+impl Verdict {
+    /// Whether to go ahead.
+    pub(crate) fn allows(self) -> Result<bool> {
+        match self {
+            Verdict::Proceed => Ok(true),
+            Verdict::Skip => Ok(false),
+            Verdict::Fail(error) => Err(error),
+        }
+    }
+}
+
 /// A source whose destination exists.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -86,6 +99,13 @@ pub enum Resolution {
     Skip,
     /// Leave both alone and count this failure.
     Fail(Error),
+}
+
+impl Resolution {
+    /// Whether the destination is to be written into, removed or renamed.
+    pub(crate) fn replaces(&self) -> bool {
+        matches!(self, Self::Overwrite | Self::Unlink | Self::Backup(_))
+    }
 }
 
 /// A policy's answer to a failure.
@@ -160,14 +180,16 @@ pub enum Event<'a> {
         /// Its type; for a deletion, the one that it had.
         kind: Kind,
         /// What became of it.
-        change: crate::Change,
+        change: Change,
     },
     /// A comparison has found a difference.
-    Differs(&'a crate::Difference),
+    Differs(&'a Difference),
     /// A failure that counts against the job.
     Failed(&'a Error),
     /// An attribute that was to be kept [if possible](crate::Keep::IfPossible) was not.
     Warning(&'a Error),
     /// The counts so far, about ten times a second.
     Progress(Progress),
+    /// The destination cannot keep or do something at all.
+    Notice(&'a Notice),
 }

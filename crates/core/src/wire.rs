@@ -222,7 +222,7 @@ wire!(struct Metadata {
 });
 wire!(struct Bytes { skipped, shared, offloaded, streamed, on_server });
 wire!(struct Progress { files, directories, bytes, entries_left, bytes_left, total_known, elapsed });
-wire!(struct Report { progress, errors, error_count, stopped, workers });
+wire!(struct Report { progress, errors, error_count, stopped, workers, mounts });
 
 /// The causes that hold no data.
 const PLAIN_CAUSES: &[Cause] = &[

@@ -1,37 +1,29 @@
-//! One entry from create to close: its data, its attributes and its durability.
+//! The one writer: an entry from create to close, whether fresh, in place or staged.
 
 mod attributes;
-mod finish;
-mod flush;
-mod open;
-mod verify;
+mod contents;
+mod directory;
+mod input;
+mod links;
+mod modes;
+mod output;
+mod placement;
+mod preserve;
+mod resume;
+mod special;
+mod staging;
+mod writer;
 
-pub(crate) use attributes::{Attributes, Subject, passes_on_acl, stays_behind};
-pub use attributes::{Keep, Preserve};
-pub(crate) use finish::Flush;
-pub(crate) use flush::Flusher;
-pub(crate) use open::{Input, Output, Scratch};
-
-use crate::job::Job;
-use crate::place::Dirs;
-use crate::range::Flow;
-use crate::run::Run;
-
-/// Everything that the workers of one operation share.
-pub(crate) struct Engine<'a> {
-    pub run: Run<'a>,
-    pub dirs: Dirs,
-    pub flow: Flow,
-    pub flusher: Flusher,
-}
-
-impl<'a> Engine<'a> {
-    pub fn new(job: &'a Job<'a>) -> Self {
-        Self {
-            run: Run::new(job),
-            dirs: Dirs::new(),
-            flow: Flow::new(job),
-            flusher: Flusher::default(),
-        }
-    }
-}
+pub use attributes::Attributes;
+pub(crate) use attributes::{Subject, read_xattrs, xattrs_to_keep};
+pub(crate) use contents::first_difference;
+pub(crate) use directory::{DirectoryFacts, OutputDir};
+pub(crate) use input::link_target;
+pub use input::{Contents, Input, Scratch};
+pub use links::{Claim, FirstName, Links, Location};
+pub(crate) use modes::InitialMode;
+pub(crate) use output::Output;
+pub(crate) use placement::{Placement, Target};
+pub use preserve::{Keep, Preserve};
+pub(crate) use staging::Staged;
+pub(crate) use writer::{FindHelpers, Writer};

@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Cause, Error, Operation};
-use crate::place::Listing;
-use crate::wire::wire;
+use crate::listing::Listing;
 
 /// Ends a path that asks for a directory's contents. No name can start with it.
 const CONTENTS: u8 = b'/';
@@ -104,7 +105,7 @@ fn pack(path: &Path) -> Result<Box<[u8]>, Error> {
     Ok(packed.into())
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Reach {
     Listed,
     Contents,
@@ -112,7 +113,7 @@ enum Reach {
 }
 
 /// What a selection takes below one entry.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Scope {
     paths: Range<usize>,
     /// How much of each of those paths leads to this entry.
@@ -120,10 +121,6 @@ pub(crate) struct Scope {
     reach: Reach,
     leads_on: bool,
 }
-
-// Every rank of a team has the same selection.
-wire!(struct Scope { paths, prefix, reach, leads_on });
-wire!(enum Reach { 0 Listed, 1 Contents, 2 Everything });
 
 impl Scope {
     pub const EVERYTHING: Self =

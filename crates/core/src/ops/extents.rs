@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 
-use super::{CopyOptions, OpenFile};
+use super::{OpenFile, copy_range};
 use crate::error::{Cause, Error, IntoCause, Operation, Result};
-use crate::job::Job;
-use crate::range::Sparse;
+use crate::range::{DataOptions, Sparse};
 use crate::report::Bytes;
+use crate::run::Settings;
 use crate::sys::{self, Errno};
 
 /// Extents move only between offsets that are multiples of this.
@@ -17,17 +17,11 @@ pub const MOVE_BLOCK: u64 = 4096;
 /// Keeps a call short enough for Ctrl-C when a file has many extents.
 const LONGEST_CALL: u64 = 1 << 30;
 
-/// Moves `range` of `source` to `offset` in `destination`, or finishes doing so. What cannot be
-/// moved is copied. Moved bytes count as shared.
-///
-/// The destination must have read as zeros there before the first attempt, and must already reach
-/// the range's end. The caller records its intent durably before, and flushes afterwards.
-pub fn move_range(
-    job: &Job<'_>,
-    source: OpenFile<'_>,
-    range: Range<u64>,
-    destination: OpenFile<'_>,
-    offset: u64,
+/// Does the work of `unstable::move_range`, which describes it.
+pub(crate) fn move_range(
+    settings: &Settings<'_>,
+    (source, range): (OpenFile<'_>, Range<u64>),
+    (destination, offset): (OpenFile<'_>, u64),
 ) -> Result<Bytes> {
     let failed = |cause| {
         Error::new(Operation::Rename, source.path, cause).with_destination(destination.path)
@@ -40,7 +34,7 @@ pub fn move_range(
     };
     let mut moved = 0;
     while moved < movable {
-        if job.cancel.is_cancelled() {
+        if settings.cancel.is_cancelled() {
             return Err(failed(Cause::Stopped));
         }
         let len = (movable - moved).min(LONGEST_CALL);
@@ -54,7 +48,10 @@ pub fn move_range(
             Err(_) => break,
         }
     }
-    let (rest, nonzero) = (range.start + moved..range.end, CopyOptions::new().sparse(Sparse::Scan));
-    let copied = job.copy_range(source, rest, destination, offset + moved, &nonzero)?;
+    let (rest, nonzero) = (
+        range.start + moved..range.end,
+        DataOptions { sparse: Sparse::Scan, ..DataOptions::default() },
+    );
+    let copied = copy_range(settings, (source, rest), (destination, offset + moved), nonzero)?;
     Ok(Bytes { shared: moved, ..copied })
 }

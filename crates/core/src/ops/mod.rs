@@ -1,9 +1,11 @@
-//! The operations, each a set of methods on [`Job`](crate::Job).
+//! The operations. `Job` has a method for each, which describes it.
 
+mod backup;
 mod compare;
 mod concat;
 mod copy;
 mod extents;
+mod operands;
 mod pair;
 mod part;
 mod probe;
@@ -11,48 +13,21 @@ mod remove;
 mod rename;
 mod sync;
 
-pub use compare::{Aspect, CompareOptions, CompareReport, Difference};
+pub(crate) use compare::compare;
+pub use compare::{CompareOptions, CompareReport};
 pub use concat::ConcatOptions;
+pub(crate) use concat::{concat, concat_into};
+pub(crate) use copy::copy;
 pub use copy::{CopyOptions, Follow, Method};
-pub use extents::{MOVE_BLOCK, move_range};
+pub use extents::MOVE_BLOCK;
+pub(crate) use extents::move_range;
 pub use part::OpenFile;
+pub(crate) use part::copy_range;
+pub(crate) use probe::probe;
 pub use probe::{Answer, Finding, ProbeOptions, ProbeReport, Storage};
 pub use remove::RemoveOptions;
+pub(crate) use remove::remove;
 pub use rename::MoveOptions;
-pub use sync::{Change, SyncOptions, SyncReport};
-
-use crate::error::Result;
-use crate::policy::Verdict;
-use crate::run::Run;
-use crate::storage::Filesystem;
-use crate::tree::Visit;
-
-/// How many workers may queue to create or unlink in a directory.
-///
-/// On a network, those that wait do their lookups and opens meanwhile, and the more there are the
-/// fewer times the lock passes to readers. Locally they would only spin.
-fn lanes(filesystem: Filesystem) -> usize {
-    if filesystem.is_remote() { 64 } else { 8 }
-}
-
-/// The lanes of a directory that is copied. Waiting for a remote source does not hold a local
-/// destination's lock.
-fn lanes_between(from: Filesystem, to: Filesystem) -> usize {
-    if from.is_remote() && !to.is_remote() { usize::MAX } else { lanes(to) }
-}
-
-/// Turns a failure into a report, so that the walk can go on with other entries.
-fn settle<F>(run: &Run<'_>, visit: Result<Visit<F>>) -> Visit<F> {
-    visit.unwrap_or_else(|error| if run.fail(error) { Visit::Incomplete } else { Visit::Done })
-}
-
-impl Verdict {
-    /// Whether to go ahead.
-    fn allows(self) -> Result<bool> {
-        match self {
-            Verdict::Proceed => Ok(true),
-            Verdict::Skip => Ok(false),
-            Verdict::Fail(error) => Err(error),
-        }
-    }
-}
+pub(crate) use rename::rename;
+pub(crate) use sync::sync;
+pub use sync::{SyncOptions, SyncReport};

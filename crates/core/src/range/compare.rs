@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::OnceLock;
 
-use super::Flow;
-use super::stream::PIECE;
+use super::flow::PIECE;
+use super::{Buffer, Flow};
+use crate::entry::Entry;
 use crate::error::{Cause, Error, Operation};
 use crate::metadata::{Kind, Metadata};
-use crate::place::Entry;
-use crate::report::Step;
 use crate::run::Run;
+use crate::run::Step;
 use crate::sys::{self, Errno};
 
 /// What is read from each file at a time. Both halves stay in the processor's cache.
@@ -34,7 +34,7 @@ pub(crate) struct Comparison<'a> {
 
 impl Comparison<'_> {
     /// The first offset below `limit` at which the two differ, or at which only one has ended.
-    pub fn first_difference(&self, limit: u64, buffer: &mut Vec<u8>) -> Result<Option<u64>, Error> {
+    pub fn first_difference(&self, limit: u64, buffer: &mut Buffer) -> Result<Option<u64>, Error> {
         let regular = self.files.iter().all(|file| file.metadata.kind == Kind::File);
         let size = self.files[0].metadata.size.min(self.files[1].metadata.size).min(limit);
         let mut from = 0;
@@ -49,13 +49,13 @@ impl Comparison<'_> {
     }
 
     /// Compares pieces in parallel. Returns how far the two are the same.
-    fn scan_wide(&self, size: u64, buffer: &mut Vec<u8>) -> Result<u64, Error> {
+    fn scan_wide(&self, size: u64, buffer: &mut Buffer) -> Result<u64, Error> {
         let mut sides = self.files.map(|file| (file.fd, file.metadata.identity.device));
         // The window is sized by its source, and here it is the slower side that counts.
         sides.sort_by_key(|&side| !self.run.mounts.filesystem(side).is_remote());
         let (mut route, failure) = (None, OnceLock::new());
         let route = self.run.mounts.route(sides[0], sides[1], &mut route);
-        let scan = |piece: Range<u64>, buffer: &mut Vec<u8>| {
+        let scan = |piece: Range<u64>, buffer: &mut Buffer| {
             let found = self.scan(piece.clone(), buffer).map_err(|error| _ = failure.set(error));
             Ok(found.map_or(0, |found| found.unwrap_or(piece.end)))
         };
@@ -63,17 +63,15 @@ impl Comparison<'_> {
         failure.into_inner().map_or(Ok(reached.unwrap_or(0)), Err)
     }
 
-    fn scan(&self, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<Option<u64>, Error> {
+    fn scan(&self, range: Range<u64>, buffer: &mut Buffer) -> Result<Option<u64>, Error> {
         let mut at = range.start;
         while at < range.end {
             // One byte more than is expected shows the end without a further call.
             let expected = self.files[0].metadata.size.checked_sub(at).filter(|&left| left > 0);
             let len = expected.map_or(CHUNK, |left| left + 1).min(CHUNK).min(range.end - at);
-            let len = self.flow.allowance(len) as usize;
-            if buffer.len() < 2 * len {
-                *buffer = vec![0; (2 * len).next_power_of_two()];
-            }
-            let (first, second) = buffer[..2 * len].split_at_mut(len);
+            let both = self.flow.buffers.take(buffer, 2 * self.flow.allowance(len));
+            let len = both.len() / 2;
+            let (first, second) = both.split_at_mut(len);
             let booking = self.flow.book(self.run, len as u64);
             let first = self.read(self.files[0], first, at)?;
             let second = self.read(self.files[1], second, at)?;
@@ -109,12 +107,13 @@ impl Comparison<'_> {
             }
             let read = match seekable {
                 true => sys::read_at(file.fd, &mut buffer[len..], at + len as u64),
+                false if !sys::is_ready(file.fd, false) => continue,
                 false => sys::read(file.fd, &mut buffer[len..]),
             };
             match read {
                 Ok(0) => break,
                 Ok(more) => len += more,
-                Err(Errno::INTR) => continue,
+                Err(Errno::INTR | Errno::AGAIN) => continue,
                 Err(errno) => return Err(file.entry.error(Operation::Read, errno)),
             }
             if file.metadata.kind == Kind::File && at + len as u64 == file.metadata.size {

@@ -1,18 +1,22 @@
-//! Limits that all the files of a job share: ranges in flight, and bytes per second.
+//! Limits that all the files of a job share: ranges in flight, memory for buffers, and bytes
+//! per second.
 
 use std::num::NonZeroU64;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::stream::PIECE;
+use super::buffer::BufferBudget;
 use super::window::{Place, Window};
-use crate::control::Controller;
-use crate::governor::{BYTES_PER_UNIT, Governor};
-use crate::job::Job;
-use crate::run::{Run, lock};
+use crate::lock::lock;
+use crate::run::Controller;
+use crate::run::Run;
+use crate::run::Settings;
+use crate::run::{BYTES_PER_UNIT, Governor};
 use crate::storage::Route;
 use crate::sys;
 
+/// What a thread takes at a time. Smaller evens out the end; larger keeps read-ahead going.
+pub(super) const PIECE: u64 = 2 << 20;
 /// Streams to begin with when the source is a server's. More only compete for the processors.
 const REMOTE_START: usize = 16;
 /// Writes to one local file take turns, so further threads would only read ahead.
@@ -23,10 +27,11 @@ const MOST_STREAMS: usize = 128;
 pub(super) const REQUESTS_START: usize = 64;
 const FEWEST_REQUESTS: usize = 8;
 const MOST_REQUESTS: usize = 512;
-/// The most threads that any window gets. One that streams has a buffer of a mebibyte.
+/// The most threads that any window gets.
 const MOST_THREADS: usize = 1024;
 
 pub(crate) struct Flow {
+    pub buffers: BufferBudget,
     streams: OnceLock<Window>,
     requests: OnceLock<Window>,
     sees_writes: OnceLock<bool>,
@@ -35,33 +40,37 @@ pub(crate) struct Flow {
     booked_to: Mutex<Instant>,
 }
 
-fn fixed(job: &Job<'_>) -> Option<Controller> {
-    job.window.or(job.workers).map(|limit| Controller::fixed(limit.get().min(MOST_THREADS)))
+fn fixed(settings: &Settings<'_>) -> Option<Controller> {
+    settings
+        .window
+        .or(settings.workers)
+        .map(|limit| Controller::fixed(limit.get().min(MOST_THREADS)))
 }
 
 impl Flow {
-    pub fn new(job: &Job<'_>) -> Self {
-        let (streams, requests, sees_writes) = Default::default();
+    pub fn new(settings: &Settings<'_>) -> Self {
+        let (buffers, streams, requests, sees_writes) = Default::default();
         let booked_to = Mutex::new(Instant::now());
-        Self { streams, requests, sees_writes, bandwidth: job.bandwidth, booked_to }
+        Self { buffers, streams, requests, sees_writes, bandwidth: settings.bandwidth, booked_to }
     }
 
     /// The window for pieces that are read and written.
     pub(super) fn streams(&self, run: &Run<'_>, route: &Route) -> &Window {
         self.streams.get_or_init(|| {
-            let controller = fixed(run.job).unwrap_or_else(|| match route.source.is_remote() {
-                true => Controller::new(REMOTE_START, 4, MOST_STREAMS),
-                false => Controller::new(LOCAL_START, 1, MOST_STREAMS),
-            });
+            let controller =
+                fixed(run.settings).unwrap_or_else(|| match route.source.is_remote() {
+                    true => Controller::new(REMOTE_START, 4, MOST_STREAMS),
+                    false => Controller::new(LOCAL_START, 1, MOST_STREAMS),
+                });
             let governor = Governor::new(controller, run.cores(), 0);
-            Window::new(governor, run.job.window.is_some(), PIECE / BYTES_PER_UNIT)
+            Window::new(governor, run.settings.window.is_some(), PIECE / BYTES_PER_UNIT)
         })
     }
 
     /// The window for copies that a server makes.
     pub(super) fn requests(&self, run: &Run<'_>) -> &Window {
         self.requests.get_or_init(|| {
-            let controller = fixed(run.job)
+            let controller = fixed(run.settings)
                 .unwrap_or_else(|| Controller::new(REQUESTS_START, FEWEST_REQUESTS, MOST_REQUESTS));
             Window::new(Governor::new(controller, run.cores(), 0), true, 1)
         })
@@ -70,7 +79,7 @@ impl Flow {
     /// A place for a file's only request. The number of workers already adapts to those, so they
     /// count only against a window that the user has fixed.
     pub(super) fn lone_request(&self, run: &Run<'_>) -> Option<Place<'_>> {
-        run.job.window.map(|_| self.requests(run).enter())
+        run.settings.window.map(|_| self.requests(run).enter())
     }
 
     /// Whether a thread can tell that its call wrote to the page cache.
@@ -79,14 +88,14 @@ impl Flow {
     }
 
     /// How much of `len` one call may move, so that a limited rate is also a smooth one.
-    pub(super) fn allowance(&self, len: u64) -> u64 {
+    pub(crate) fn allowance(&self, len: u64) -> u64 {
         let slice = |rate: NonZeroU64| (rate.get() / 20).max(1).next_multiple_of(super::BLOCK);
         self.bandwidth.map_or(len, |rate| len.min(slice(rate)))
     }
 
     /// Waits for a turn to move `bytes`. Turns are booked before the call, or each of hundreds of
     /// workers would make its first at once.
-    pub(super) fn book(&self, run: &Run<'_>, bytes: u64) -> Booking {
+    pub(crate) fn book(&self, run: &Run<'_>, bytes: u64) -> Booking {
         /// Time spent in the calls themselves counts towards the wait, up to this much.
         const CREDIT: Duration = Duration::from_millis(100);
         let Some(rate) = self.bandwidth else { return Booking(None) };
@@ -100,7 +109,7 @@ impl Flow {
     }
 
     /// Gives back what a turn has not used, and waits out the rest.
-    pub(super) fn settle(&self, run: &Run<'_>, booking: Booking, moved: u64) {
+    pub(crate) fn settle(&self, run: &Run<'_>, booking: Booking, moved: u64) {
         if let (Booking(Some((start, bytes))), Some(rate)) = (booking, self.bandwidth) {
             *lock(&self.booked_to) -= cost(bytes.saturating_sub(moved), rate);
             run.pause((start + cost(moved, rate)).saturating_duration_since(Instant::now()));
@@ -110,7 +119,7 @@ impl Flow {
 
 /// When a turn begins and how many bytes it is for, if the rate is limited.
 #[must_use]
-pub(super) struct Booking(Option<(Instant, u64)>);
+pub(crate) struct Booking(Option<(Instant, u64)>);
 
 fn cost(bytes: u64, rate: NonZeroU64) -> Duration {
     Duration::from_secs_f64(bytes as f64 / rate.get() as f64)

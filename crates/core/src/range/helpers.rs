@@ -2,23 +2,12 @@
 
 use std::ops::Range;
 
-use super::{Result, Transfer, fault};
+use super::{Buffer, Helpers, Result, Transfer, fault};
 use crate::error::{Cause, Operation};
 
-/// Copies one range whole, or fails.
-pub(crate) type CopyPiece<'a> = &'a mut dyn FnMut(Range<u64>) -> Result<()>;
-
-pub(crate) trait Helpers: Sync {
-    /// The size of the ranges that they take.
-    fn piece(&self) -> u64;
-
-    /// Returns when all of `range` is copied, by them or by `copy`. The destination covers it.
-    fn spread(&self, range: Range<u64>, copy: CopyPiece<'_>) -> Result<()>;
-}
-
 impl<'a> Transfer<'a> {
-    pub fn with_helpers(self, helpers: Option<&'a impl Helpers>) -> Self {
-        Self { helpers: helpers.map(|helpers| helpers as _), ..self }
+    pub fn with_helpers(self, helpers: Option<&'a dyn Helpers>) -> Self {
+        Self { helpers, ..self }
     }
 
     /// Makes this the transfer of a helper.
@@ -27,7 +16,7 @@ impl<'a> Transfer<'a> {
     }
 
     /// Copies a range that the destination already covers.
-    pub fn copy_piece(&self, piece: Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
+    pub fn copy_piece(&self, piece: Range<u64>, buffer: &mut Buffer) -> Result<()> {
         match self.copy(piece.clone(), buffer)? < piece.end {
             true => Err(fault(Operation::Read, Cause::Changed)),
             false => Ok(()),
@@ -39,11 +28,11 @@ impl<'a> Transfer<'a> {
     pub(super) fn copy_with_helpers(
         &self,
         start: u64,
-        buffer: &mut Vec<u8>,
+        buffer: &mut Buffer,
         mut reached: impl FnMut(u64),
     ) -> Result<u64> {
         let Some(helpers) = self.helpers else { return Ok(start) };
-        let last = (self.ends.source_metadata.size - 1) / helpers.piece() * helpers.piece();
+        let last = (self.files.source_metadata.size - 1) / helpers.piece() * helpers.piece();
         if last <= start {
             return Ok(start);
         }

@@ -13,7 +13,7 @@ use crate::sys::{self, Errno};
 impl Transfer<'_> {
     /// Few blocks may also mean compression, so they only say that the map is worth asking for.
     pub(super) fn may_have_holes(&self) -> bool {
-        let source = self.ends.source_metadata;
+        let source = self.files.source_metadata;
         matches!(self.options.sparse, Sparse::Auto | Sparse::Always)
             && source.size > BLOCK
             && source.allocated < source.size
@@ -22,8 +22,8 @@ impl Transfer<'_> {
     /// The first stretch of data in `range`; empty, at its end, if there is none.
     pub(super) fn next_data(&self, range: Range<u64>, has_map: &mut bool) -> Result<Range<u64>> {
         self.checkpoint()?;
-        let source = self.ends.source;
-        let found = match self.ends.route.hides_holes {
+        let source = self.files.source;
+        let found = match self.files.route.hides_holes {
             true => Err(Errno::OPNOTSUPP),
             false => sys::next_data(source, range.start)
                 .and_then(|start| Ok(start..sys::next_hole(source, start)?)),
@@ -53,11 +53,11 @@ impl Transfer<'_> {
     /// XFS allocates ahead of a growing file and so fills its holes, but not inside its size.
     fn avoid_preallocation(&self, range: &Range<u64>, data: &Range<u64>) {
         let is_first = self.bytes.get().total() == 0;
-        if self.ends.route.destination == Filesystem::Xfs && is_first && data.end < range.end {
+        if self.files.route.destination == Filesystem::Xfs && is_first && data.end < range.end {
             let size = self.to(range.end.saturating_sub(BLOCK).max(range.start));
             if self.destination_size().is_ok_and(|now| now == 0) && self.shift == 0 {
                 // A failure costs only space, and the writes will meet its cause.
-                let _ = sys::resize(self.ends.destination, size);
+                let _ = sys::resize(self.files.destination, size);
             }
         }
     }
@@ -65,7 +65,7 @@ impl Transfer<'_> {
 
 /// Splits `data`, which starts at `offset` in a file, into runs of blocks that are all zeros
 /// (`true`) and runs that are not.
-pub(super) fn runs(mut data: &[u8], mut offset: u64) -> impl Iterator<Item = (bool, &[u8])> {
+pub(crate) fn runs(mut data: &[u8], mut offset: u64) -> impl Iterator<Item = (bool, &[u8])> {
     static ZEROS: [u8; BLOCK as usize] = [0; BLOCK as usize];
     std::iter::from_fn(move || {
         let first = data.len().min((BLOCK - offset % BLOCK) as usize);

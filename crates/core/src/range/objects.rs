@@ -12,14 +12,14 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::window::last_piece;
-use super::{Result, Transfer, fault};
+use super::{Buffer, Result, Transfer, fault};
 use crate::error::Operation;
 use crate::storage::{Filesystem, ceph};
 use crate::sys::{self, Errno};
 
 impl Transfer<'_> {
     /// Copies a range up to the end of its last whole object. Returns where it ended.
-    pub(super) fn offload_objects(&self, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<u64> {
+    pub(super) fn offload_objects(&self, range: Range<u64>, buffer: &mut Buffer) -> Result<u64> {
         match self.object_size(&range) {
             Some(size) => self.copy_objects(range, size, buffer),
             None => Ok(range.start),
@@ -29,8 +29,8 @@ impl Transfer<'_> {
     /// Readies an empty destination for the whole source, and returns the size of the objects
     /// that will be offloaded. Whoever sizes the destination or copies in stretches asks first.
     pub fn prepare_objects(&self) -> Option<u64> {
-        let on_ceph = self.ends.route.destination == Filesystem::Ceph;
-        on_ceph.then(|| self.object_size(&(0..self.ends.source_metadata.size)))?
+        let on_ceph = self.files.route.destination == Filesystem::Ceph;
+        on_ceph.then(|| self.object_size(&(0..self.files.source_metadata.size)))?
     }
 
     /// The size of the objects that both files have, once an empty destination has been given
@@ -43,7 +43,7 @@ impl Transfer<'_> {
             !self.whole_objects(range, size).is_empty()
                 && self.destination_size().is_ok_and(|now| now == 0)
         };
-        ceph::common_object_size(self.ends.source, self.ends.destination, adopt).ok()
+        ceph::common_object_size(self.files.source, self.files.destination, adopt).ok()
     }
 
     /// The part of a range that is made of whole objects on both sides.
@@ -53,7 +53,7 @@ impl Transfer<'_> {
         if aligned { start..range.end / size * size } else { 0..0 }
     }
 
-    fn copy_objects(&self, range: Range<u64>, size: u64, buffer: &mut Vec<u8>) -> Result<u64> {
+    fn copy_objects(&self, range: Range<u64>, size: u64, buffer: &mut Buffer) -> Result<u64> {
         let objects = self.whole_objects(&range, size);
         if objects.is_empty() {
             return Ok(range.start);
@@ -67,8 +67,8 @@ impl Transfer<'_> {
             return Ok(reached);
         }
         // What is left over is written last, but can be read meanwhile.
-        sys::read_ahead(self.ends.source, objects.end, range.end - objects.end);
-        let copy = |object, buffer: &mut Vec<u8>| self.copy_object(object, buffer);
+        sys::read_ahead(self.files.source, objects.end, range.end - objects.end);
+        let copy = |object, buffer: &mut Buffer| self.copy_object(object, buffer);
         self.flow.requests(self.run).spread(objects, size, buffer, copy)
     }
 
@@ -87,7 +87,7 @@ impl Transfer<'_> {
             return Ok(objects);
         }
         // Others may be extending the file too. Only a write never makes it shorter.
-        let ends_source = objects.end == self.ends.source_metadata.size;
+        let ends_source = objects.end == self.files.source_metadata.size;
         let objects = objects.start..if ends_source { last.start } else { objects.end };
         if !objects.is_empty() {
             self.write_all_at(&[0], objects.end - 1)?;
@@ -96,7 +96,7 @@ impl Transfer<'_> {
     }
 
     /// Copies one object, by reading and writing whatever the storage nodes do not.
-    fn copy_object(&self, object: Range<u64>, buffer: &mut Vec<u8>) -> Result<u64> {
+    fn copy_object(&self, object: Range<u64>, buffer: &mut Buffer) -> Result<u64> {
         let mut at = object.start;
         if self.may_offload() {
             let len = object.end - at;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::{Result, Transfer, fault};
 use crate::error::Operation;
-use crate::report::Step;
+use crate::run::Step;
 use crate::storage::Filesystem;
 use crate::sys::{self, Errno};
 
@@ -22,12 +22,12 @@ const PACE: Duration = Duration::from_millis(700);
 
 impl Transfer<'_> {
     pub(super) fn may_offload(&self) -> bool {
-        !self.offload_refused.load(Relaxed) && !self.ends.route.offload_refused.load(Relaxed)
+        !self.offload_refused.load(Relaxed) && !self.files.route.offload_refused.load(Relaxed)
     }
 
     /// Offloads as much of a range as the kernel will. Returns where it ended.
     pub(super) fn offload(&self, range: Range<u64>) -> Result<u64> {
-        let route = self.ends.route;
+        let route = self.files.route;
         let longest = self.options.longest_call.unwrap_or(LONGEST_CALL).min(LONGEST_CALL);
         let mut call = FIRST_CALL;
         let mut at = range.start;
@@ -61,12 +61,12 @@ impl Transfer<'_> {
 
     /// Makes one call, and counts its bytes for whoever copied them.
     pub(super) fn offload_once(&self, at: u64, len: u64) -> sys::Result<u64> {
-        let route = self.ends.route;
+        let route = self.files.route;
         // Other clients write without the page cache or leave the work to a daemon, unseen.
         let observable = matches!(route.destination, Filesystem::Ceph | Filesystem::Nfs)
             && self.flow.sees_writes();
         let dirtied = observable.then(sys::blocks_dirtied).flatten();
-        let (from, to) = ((self.ends.source, at), (self.ends.destination, self.to(at)));
+        let (from, to) = ((self.files.source, at), (self.files.destination, self.to(at)));
         let copied = sys::offload(from, to, len as usize)? as u64;
         if copied == 0 {
             return Ok(0);

@@ -4,9 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::Release};
 use std::time::{Duration, Instant};
 
 use super::flow::REQUESTS_START;
-use super::{Result, Transfer, fault};
+use super::{Buffer, Result, Transfer, fault};
 use crate::error::{Cause, Operation};
-use crate::report::{Bytes, Step};
+use crate::report::Bytes;
+use crate::run::Step;
 
 /// Threads idle at the end of each stretch, and an interruption loses the one in progress. So
 /// stretches grow and shrink to take about a second or two.
@@ -18,8 +19,8 @@ const SLOW: Duration = Duration::from_secs(4);
 impl Transfer<'_> {
     /// Completes the copy of a regular file, of which the destination has the first `reached`
     /// bytes and nothing more. Raises `reached` as it goes.
-    pub fn resume(self, reached: &AtomicU64, buffer: &mut Vec<u8>) -> Result<Bytes> {
-        let (size, mut at) = (self.ends.source_metadata.size, reached.load(Relaxed));
+    pub fn resume(self, reached: &AtomicU64, buffer: &mut Buffer) -> Result<Bytes> {
+        let (size, mut at) = (self.files.source_metadata.size, reached.load(Relaxed));
         self.run.tally.bytes_found.add(size);
         if at == 0 && self.share_whole(size)? {
             return Ok(self.bytes.get());

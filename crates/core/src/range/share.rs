@@ -4,9 +4,9 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{BLOCK, Fault, Reflink, Result, Sparse, Transfer, fault};
+use super::{BLOCK, Buffer, Fault, Reflink, Result, Sparse, Transfer, fault};
 use crate::error::Operation;
-use crate::report::Step;
+use crate::run::Step;
 use crate::storage::Filesystem;
 use crate::sys::{self, Errno};
 
@@ -16,9 +16,10 @@ impl Transfer<'_> {
             Reflink::Always => true,
             Reflink::Never => false,
             Reflink::Auto => {
-                matches!(self.options.sparse, Sparse::Auto | Sparse::Always)
-                    && self.ends.seekable
-                    && !self.ends.route.share_refused.load(Relaxed)
+                !self.options.is_across_mounts
+                    && matches!(self.options.sparse, Sparse::Auto | Sparse::Always)
+                    && self.files.seekable
+                    && !self.files.route.share_refused.load(Relaxed)
             }
         }
     }
@@ -32,7 +33,7 @@ impl Transfer<'_> {
         if self.options.longest_call.is_some_and(|longest| size > longest) {
             return self.share_in_parts(size);
         }
-        match sys::clone_file(self.ends.source, self.ends.destination) {
+        match sys::clone_file(self.files.source, self.files.destination) {
             Ok(()) => {
                 self.count(Step::Share, size);
                 Ok(true)
@@ -46,7 +47,7 @@ impl Transfer<'_> {
         if reached == 0 {
             return Ok(false);
         }
-        if self.copy(reached..size, &mut Vec::new())? < size {
+        if self.copy(reached..size, &mut Buffer::default())? < size {
             self.check_not_shrunk(size)?;
         }
         self.extend_to(size).map(|()| true)
@@ -62,7 +63,7 @@ impl Transfer<'_> {
             return 0..0;
         }
         // A file's last, partial block can be shared if it also ends the destination.
-        let ends_both = range.end == self.ends.source_metadata.size
+        let ends_both = range.end == self.files.source_metadata.size
             && self.destination_size().is_ok_and(|size| size <= self.to(range.end));
         let end = if ends_both { range.end } else { range.end / BLOCK * BLOCK };
         range.start.next_multiple_of(BLOCK)..end
@@ -74,7 +75,7 @@ impl Transfer<'_> {
         let mut at = range.start;
         while let Some(len) = NonZeroU64::new((range.end - at).min(longest)) {
             self.checkpoint()?;
-            let (from, to) = ((self.ends.source, at), (self.ends.destination, self.to(at)));
+            let (from, to) = ((self.files.source, at), (self.files.destination, self.to(at)));
             if let Err(errno) = sys::clone_range(from, to, len) {
                 return self.refused(errno).map(|()| at);
             }
@@ -94,13 +95,13 @@ impl Transfer<'_> {
         }
         // EINVAL is not among them: Btrfs says it of single files.
         if matches!(errno, Errno::XDEV | Errno::OPNOTSUPP | Errno::NOTTY | Errno::NOSYS) {
-            self.ends.route.share_refused.store(true, Relaxed);
+            self.files.route.share_refused.store(true, Relaxed);
         }
         Ok(())
     }
 
     fn explain(&self, errno: Errno) -> Option<&'static str> {
-        Some(match (errno, self.ends.route.destination) {
+        Some(match (errno, self.files.route.destination) {
             (Errno::INVAL, Filesystem::Btrfs) => {
                 "Btrfs shares nothing between files that differ in the no-COW flag, see lsattr"
             }

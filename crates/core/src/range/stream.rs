@@ -3,56 +3,45 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::flow::PIECE;
 use super::holes::runs;
-use super::{Fault, Result, Transfer, fault};
+use super::{Buffer, Fault, Result, Transfer, fault};
 use crate::error::Operation;
-use crate::report::Step;
+use crate::metadata::Kind;
 use crate::run::DEVICE_FULL;
+use crate::run::Step;
 use crate::sys::{self, Errno};
 
 /// Small enough to stay in the processor's cache, and for hundreds of workers to have one each.
 const BUFFER: u64 = 256 << 10;
 /// Network filesystems reward requests of this size when a file is large.
 const LARGE_BUFFER: u64 = 1 << 20;
-/// What a thread takes at a time. Smaller evens out the end; larger keeps read-ahead going.
-pub(super) const PIECE: u64 = 2 << 20;
 /// Below this, starting threads costs more than it saves.
 const WIDE_FROM: u64 = 4 * PIECE;
 /// How far ahead a single stream asks a server for data.
 const READ_AHEAD: u64 = 8 << 20;
 
-fn sized(buffer: &mut Vec<u8>, len: u64) -> &mut [u8] {
-    let len = len as usize;
-    let page = super::BLOCK as usize;
-    if buffer.len() < len + page {
-        *buffer = vec![0; len.next_power_of_two() + page];
-    }
-    // malloc starts just past a page boundary, where some processors copy three times as slowly.
-    let start = buffer.as_ptr().addr().wrapping_neg() % page;
-    &mut buffer[start..][..len]
-}
-
 impl Transfer<'_> {
     /// Streams a range, in parallel if it is large. Returns where it ended.
-    pub(super) fn stream_wide(&self, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<u64> {
+    pub(super) fn stream_wide(&self, range: Range<u64>, buffer: &mut Buffer) -> Result<u64> {
         if range.end - range.start < WIDE_FROM {
             return self.stream(range, buffer);
         }
-        sys::advise_sequential(self.ends.source);
-        if !self.ends.route.takes_scattered_writes {
+        sys::advise_sequential(self.files.source);
+        if !self.files.route.takes_scattered_writes {
             return self.stream_reading_ahead(range, buffer);
         }
-        let copy = |piece, buffer: &mut Vec<u8>| self.stream(piece, buffer);
-        self.flow.streams(self.run, self.ends.route).spread(range, PIECE, buffer, copy)
+        let copy = |piece, buffer: &mut Buffer| self.stream(piece, buffer);
+        self.flow.streams(self.run, self.files.route).spread(range, PIECE, buffer, copy)
     }
 
     /// Writes in order, while the page cache fetches what comes next.
-    fn stream_reading_ahead(&self, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<u64> {
+    fn stream_reading_ahead(&self, range: Range<u64>, buffer: &mut Buffer) -> Result<u64> {
         let (mut at, mut asked_to) = (range.start, range.start);
         while at < range.end {
             // The kernel cuts each hint to about one read-ahead window.
-            while self.ends.route.source.is_remote() && asked_to < range.end.min(at + READ_AHEAD) {
-                sys::read_ahead(self.ends.source, asked_to, BUFFER / 2);
+            while self.files.route.source.is_remote() && asked_to < range.end.min(at + READ_AHEAD) {
+                sys::read_ahead(self.files.source, asked_to, BUFFER / 2);
                 asked_to += BUFFER / 2;
             }
             let end = range.end.min(at + PIECE);
@@ -65,17 +54,17 @@ impl Transfer<'_> {
     }
 
     /// Streams a range on this thread. Returns where it ended: early, if the file does.
-    pub(super) fn stream(&self, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<u64> {
-        let size = self.ends.source_metadata.size;
-        let large = size >= WIDE_FROM && self.ends.route.destination.is_remote();
+    pub(super) fn stream(&self, range: Range<u64>, buffer: &mut Buffer) -> Result<u64> {
+        let size = self.files.source_metadata.size;
+        let large = size >= WIDE_FROM && self.files.route.destination.is_remote();
         let mut at = range.start;
         while at < range.end {
             // Looking past the known end nearly always finds nothing, so it starts small.
             let len = if large { LARGE_BUFFER } else { BUFFER };
             let len = if at == size { super::BLOCK } else { len.min(range.end - at) };
-            let data = sized(buffer, self.flow.allowance(len.min(range.end - at)));
+            let data = self.flow.buffers.take(buffer, self.flow.allowance(len.min(range.end - at)));
             let len = data.len() as u64;
-            let read = || sys::read_at(self.ends.source, data, at).map(|len| len as u64);
+            let read = || sys::read_at(self.files.source, data, at).map(|len| len as u64);
             match self.metered(len, read)? {
                 Ok(0) => break,
                 Ok(len) => {
@@ -89,20 +78,29 @@ impl Transfer<'_> {
     }
 
     /// Streams from where the source stands to its end, for pipes, devices and procfs.
-    pub(super) fn stream_to_end(&self, buffer: &mut Vec<u8>) -> Result<()> {
+    pub(super) fn stream_to_end(&self, buffer: &mut Buffer) -> Result<()> {
         let mut at = 0;
         loop {
             // Some files of procfs give their contents only to the first read.
-            let data = sized(buffer, self.flow.allowance(BUFFER));
+            let data = self.flow.buffers.take(buffer, self.flow.allowance(BUFFER));
             let len = data.len() as u64;
-            match self.metered(len, || sys::read(self.ends.source, data).map(|len| len as u64))? {
-                Ok(0) if self.ends.seekable => return self.extend_to(at),
+            // A signal may go to another thread, so a pipe is waited for a little at a time.
+            while self.files.source_metadata.kind != Kind::File
+                && !sys::is_ready(self.files.source, false)
+            {
+                self.checkpoint()?;
+            }
+            match self.metered(len, || sys::read(self.files.source, data).map(|len| len as u64))? {
+                Ok(0) if self.files.seekable => return self.extend_to(at),
                 Ok(0) => return Ok(()),
                 Ok(len) => {
                     self.put(&data[..len as usize], at)?;
                     at += len;
                 }
-                Err(Errno::INTR) => {}
+                Err(Errno::AGAIN) if self.files.source_metadata.kind == Kind::File => {
+                    sys::set_blocking(self.files.source).map_err(|e| fault(Operation::Read, e))?;
+                }
+                Err(Errno::INTR | Errno::AGAIN) => {}
                 Err(errno) => return Err(fault(Operation::Read, errno)),
             }
         }
@@ -110,14 +108,14 @@ impl Transfer<'_> {
 
     fn put(&self, data: &[u8], mut at: u64) -> Result<()> {
         let write = |data: &[u8], at| {
-            match self.ends.seekable {
+            match self.files.seekable {
                 true => self.write_all_at(data, at)?,
                 false => self.write_all(data)?,
             }
             self.count(Step::Stream, data.len() as u64);
             Ok(())
         };
-        if self.ends.seekable && self.find_zeros.load(Relaxed) {
+        if self.files.seekable && self.find_zeros.load(Relaxed) {
             for (is_zero, run) in runs(data, self.to(at)) {
                 match is_zero {
                     true => self.count(Step::Skip, run.len() as u64),
@@ -133,9 +131,14 @@ impl Transfer<'_> {
 
     pub(super) fn write_all_at(&self, mut data: &[u8], mut at: u64) -> Result<()> {
         while !data.is_empty() {
-            match sys::write_at(self.ends.destination, data, self.to(at)) {
+            match sys::write_at(self.files.destination, data, self.to(at)) {
                 Ok(0) => return Err(fault(Operation::Write, Errno::NOSPC)),
                 Ok(len) => (data, at) = (&data[len..], at + len as u64),
+                // gvfs takes a file's bytes only in order, and without offsets.
+                Err(Errno::SPIPE) if at == self.written_to.load(Relaxed) => {
+                    self.write_all(data)?;
+                    (data, at) = (&[], at + data.len() as u64);
+                }
                 Err(errno) => return Err(fault(Operation::Write, errno)),
             }
         }
@@ -145,13 +148,19 @@ impl Transfer<'_> {
 
     fn write_all(&self, mut data: &[u8]) -> Result<()> {
         while !data.is_empty() {
-            match sys::write(self.ends.destination, data) {
+            match sys::write(self.files.destination, data) {
                 Ok(0) | Err(Errno::NOSPC) => {
                     let full = fault(Operation::Write, Errno::NOSPC);
-                    return Err(Fault { detail: Some(DEVICE_FULL), ..full });
+                    let is_file =
+                        sys::stat(self.files.destination).is_ok_and(|it| it.kind == Kind::File);
+                    return Err(Fault { detail: (!is_file).then_some(DEVICE_FULL), ..full });
                 }
                 Ok(len) => data = &data[len..],
                 Err(Errno::INTR) => self.checkpoint()?,
+                Err(Errno::AGAIN) => {
+                    self.checkpoint()?;
+                    sys::is_ready(self.files.destination, true);
+                }
                 Err(errno) => return Err(fault(Operation::Write, errno)),
             }
         }

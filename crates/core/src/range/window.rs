@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use super::{Fault, Result};
-use crate::governor::Governor;
-use crate::run::lock;
+use super::{Buffer, Fault, Result};
+use crate::lock::lock;
+use crate::run::Governor;
 use crate::sys;
 
 /// The places for threads that copy ranges of large files. All files of a job share them.
@@ -79,15 +79,15 @@ impl Window {
         &self,
         range: Range<u64>,
         piece: u64,
-        buffer: &mut Vec<u8>,
-        copy: impl Fn(Range<u64>, &mut Vec<u8>) -> Result<u64> + Sync,
+        buffer: &mut Buffer,
+        copy: impl Fn(Range<u64>, &mut Buffer) -> Result<u64> + Sync,
     ) -> Result<u64> {
         let _own_place = self.enter();
         let last = last_piece(&range, piece);
         let next = AtomicU64::new(range.start / piece * piece);
         let end = AtomicU64::new(last.start);
         let failure: Mutex<Option<Fault>> = Mutex::new(None);
-        let copy_a_piece = |buffer: &mut Vec<u8>| {
+        let copy_a_piece = |buffer: &mut Buffer| {
             let boundary = next.fetch_add(piece, Relaxed);
             let start = boundary.max(range.start);
             if start >= end.load(Relaxed) {
@@ -112,7 +112,7 @@ impl Window {
                 {
                     starting.fetch_add(1, Relaxed);
                     let help = || {
-                        let (_place, mut buffer) = (place, Vec::new());
+                        let (_place, mut buffer) = (place, Buffer::default());
                         starting.fetch_sub(1, Relaxed);
                         while copy_a_piece(&mut buffer) && self.count_piece() {}
                     };

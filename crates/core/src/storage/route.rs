@@ -3,13 +3,13 @@
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicBool;
 
-use super::{Filesystem, ceph};
-use crate::sys::{self, Mount};
+use super::{Filesystem, Mount, ceph};
+use crate::sys::{self, MountInfo};
 
 /// Why `copy_file_range` is not tried on a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NoOffload {
-    /// It loses data before Linux 5.3, and on CephFS before 5.6 once a file has been truncated.
+    /// On CephFS before Linux 5.6 it loses data once a file has been truncated.
     OldKernel,
     DifferentStorage,
     // In the remaining cases the call would succeed, by reading and writing on a single thread.
@@ -34,34 +34,32 @@ pub(crate) struct Route {
 pub(crate) struct Side<'a> {
     fd: BorrowedFd<'a>,
     filesystem: Filesystem,
-    mount: Option<Mount>,
+    mount: Option<&'a MountInfo>,
 }
 
-fn is_ceph_fuse(mount: &Mount) -> bool {
+fn is_ceph_fuse(mount: &MountInfo) -> bool {
     mount.kind == "fuse.ceph-fuse"
 }
 
 /// Those versions have no CLONE, COPY or SEEK.
-fn is_nfs_before_4_2(mount: &Mount) -> bool {
+fn is_nfs_before_4_2(mount: &MountInfo) -> bool {
     mount.kind.starts_with("nfs") && mount.option("vers").is_some_and(|version| version < "4.2")
 }
 
 impl<'a> Side<'a> {
-    pub fn new(fd: BorrowedFd<'a>, filesystem: Filesystem) -> Self {
-        let options_matter =
-            matches!(filesystem, Filesystem::Ceph | Filesystem::Nfs | Filesystem::Fuse);
-        Self { fd, filesystem, mount: options_matter.then(|| sys::mount_of(fd)).flatten() }
+    pub fn new(fd: BorrowedFd<'a>, mount: &'a Mount) -> Self {
+        Self { fd, filesystem: mount.filesystem, mount: mount.info.as_ref() }
     }
 
-    fn is(&self, test: impl FnOnce(&Mount) -> bool) -> bool {
-        self.mount.as_ref().is_some_and(test)
+    fn is(&self, test: impl FnOnce(&MountInfo) -> bool) -> bool {
+        self.mount.is_some_and(test)
     }
 
     /// What rules out offload from this side to another before any file is tried.
     pub fn no_offload_to(&self, to: &Side<'_>) -> Option<NoOffload> {
         let to_ceph = to.filesystem == Filesystem::Ceph;
-        let either = |test: fn(&Mount) -> bool| self.is(test) || to.is(test);
-        if sys::kernel_version() < if to_ceph { (5, 6) } else { (5, 3) } {
+        let either = |test: fn(&MountInfo) -> bool| self.is(test) || to.is(test);
+        if to_ceph && sys::kernel_version() < (5, 6) && !sys::kernel_is_rhel_8() {
             Some(NoOffload::OldKernel)
         } else if either(is_ceph_fuse) {
             Some(NoOffload::CephFuse)

@@ -11,9 +11,28 @@ use super::{Call, Result, call, call_once, call_sized, libc_result};
 /// An open file and an offset in it.
 pub type Position<'a> = (BorrowedFd<'a>, u64);
 
-/// `pread(2)`.
+/// `pread(2)`. It waits even on an `O_NONBLOCK` descriptor, where tape-backed filesystems answer
+/// `EAGAIN` while they recall a file.
 pub fn read_at(fd: BorrowedFd<'_>, buffer: &mut [u8], offset: u64) -> Result<usize> {
-    call_sized(Call::Read, buffer.len(), |len| io::pread(fd, &mut buffer[..len], offset))
+    let mut read =
+        || call_sized(Call::Read, buffer.len(), |len| io::pread(fd, &mut buffer[..len], offset));
+    match read() {
+        Err(io::Errno::AGAIN) => set_blocking(fd).and_then(|()| read()),
+        result => result,
+    }
+}
+
+/// Clears `O_NONBLOCK`.
+pub fn set_blocking(fd: BorrowedFd<'_>) -> Result<()> {
+    fs::fcntl_setfl(fd, fs::fcntl_getfl(fd)? - fs::OFlags::NONBLOCK)
+}
+
+/// Waits up to a tenth of a second until `fd` can be written, or else read, and says whether it can.
+pub fn is_ready(fd: BorrowedFd<'_>, to_write: bool) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    let mut fds = [PollFd::new(&fd, if to_write { PollFlags::OUT } else { PollFlags::IN })];
+    let tenth = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+    !matches!(poll(&mut fds, Some(&tenth)), Ok(0) | Err(io::Errno::INTR))
 }
 
 /// `pwrite(2)`.
@@ -118,4 +137,24 @@ pub fn end_of(fd: BorrowedFd<'_>) -> Result<u64> {
 /// Whether every write to `fd` goes to the end of the file, whatever offset it names.
 pub fn appends(fd: BorrowedFd<'_>) -> bool {
     fs::fcntl_getfl(fd).is_ok_and(|flags| flags.contains(fs::OFlags::APPEND))
+}
+
+/// `pwrite(2)` until all of `data` is written.
+pub fn write_all_at(fd: BorrowedFd<'_>, mut data: &[u8], mut offset: u64) -> Result<()> {
+    while !data.is_empty() {
+        match write_at(fd, data, offset)? {
+            0 => return Err(io::Errno::NOSPC),
+            len => (data, offset) = (&data[len..], offset + len as u64),
+        }
+    }
+    Ok(())
+}
+
+/// `pread(2)` from the start to the end of a small file.
+pub fn read_all(fd: BorrowedFd<'_>) -> Result<Vec<u8>> {
+    let (mut all, mut buffer) = (Vec::new(), [0; 4096]);
+    while let len @ 1.. = read_at(fd, &mut buffer, all.len() as u64)? {
+        all.extend_from_slice(&buffer[..len]);
+    }
+    Ok(all)
 }

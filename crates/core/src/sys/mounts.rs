@@ -1,13 +1,17 @@
-//! What procfs says about mounts.
+//! What procfs says about mounts, and making mounts that are attached nowhere.
 
 use std::ffi::OsString;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
+
+use super::{Call, Result, call};
 
 /// One line of `/proc/self/mountinfo`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mount {
+pub struct MountInfo {
     /// The filesystem's device numbers. Unlike `st_dev`, Btrfs subvolumes share them.
     pub device: String,
     /// The directory of the filesystem that is mounted; `/` unless it is a bind mount.
@@ -16,14 +20,19 @@ pub struct Mount {
     pub point: PathBuf,
     /// The filesystem's type, such as `xfs` or `fuse.sshfs`.
     pub kind: String,
-    /// The options of the mount and of its filesystem.
+    /// What is mounted, such as a device or `host:/export`.
+    pub source: PathBuf,
+    /// The options of the mount itself, such as `ro` and `nosuid`.
+    pub flags: Vec<String>,
+    /// The options of its filesystem.
     pub options: Vec<String>,
 }
 
-impl Mount {
+impl MountInfo {
     /// The value of an option, which is empty if it takes none.
     pub fn option(&self, name: &str) -> Option<&str> {
-        let split = self.options.iter().map(|text| text.split_once('=').unwrap_or((text, "")));
+        let all = self.flags.iter().chain(&self.options);
+        let split = all.map(|text| text.split_once('=').unwrap_or((text, "")));
         split.into_iter().find(|(key, _)| *key == name).map(|(_, value)| value)
     }
 }
@@ -35,7 +44,7 @@ pub fn mount_id(fd: BorrowedFd<'_>) -> Option<u64> {
 }
 
 /// The mount that holds `fd`, unless procfs is missing.
-pub fn mount_of(fd: BorrowedFd<'_>) -> Option<Mount> {
+pub fn mount_of(fd: BorrowedFd<'_>) -> Option<MountInfo> {
     let id = mount_id(fd)?;
     let table = std::fs::read("/proc/self/mountinfo").ok()?;
     let prefix = format!("{id} ");
@@ -47,17 +56,43 @@ pub fn path_of(fd: BorrowedFd<'_>) -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).ok()
 }
 
-fn parse(line: &[u8]) -> Option<Mount> {
+/// `realpath(3)`.
+pub fn real_path(path: &Path) -> Result<PathBuf> {
+    let errno = |error| super::Errno::from_io_error(&error).unwrap_or(super::Errno::IO);
+    call(Call::ReadLink, c"", || std::fs::canonicalize(path).map_err(errno))
+}
+
+/// Mounts a filesystem with `fsopen(2)` and `fsmount(2)`, and returns its root. The mount is in no
+/// namespace, runs no programs, and ends when its last descriptor is closed.
+pub fn mount_detached(kind: &str, source: &Path, options: &[String]) -> Result<OwnedFd> {
+    call(Call::Mount, c"", || {
+        let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+        mount::fsconfig_set_string(&context, "source", source)?;
+        options.iter().try_for_each(|option| match option.split_once('=') {
+            Some((key, value)) => mount::fsconfig_set_string(&context, key, value),
+            None => mount::fsconfig_set_flag(&context, option),
+        })?;
+        mount::fsconfig_create(&context)?;
+        let inert = MountAttrFlags::MOUNT_ATTR_NOSUID
+            | MountAttrFlags::MOUNT_ATTR_NODEV
+            | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+        mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, inert)
+    })
+}
+
+fn parse(line: &[u8]) -> Option<MountInfo> {
     let fields: Vec<_> = line.split(|&byte| byte == b' ').collect();
     let after = fields.iter().position(|field| *field == b"-")?;
     let text = |index: usize| fields.get(index).map(|field| String::from_utf8_lossy(field));
-    let options = [text(5)?, text(after + 3)?].join(",");
-    Some(Mount {
+    let list = |index| Some(text(index)?.split(',').map(String::from).collect());
+    Some(MountInfo {
         device: text(2)?.into(),
         root: unescape(fields[3]),
         point: unescape(fields[4]),
         kind: text(after + 1)?.into(),
-        options: options.split(',').map(String::from).collect(),
+        source: unescape(fields.get(after + 2)?),
+        flags: list(5)?,
+        options: list(after + 3)?,
     })
 }
 

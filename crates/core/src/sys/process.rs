@@ -93,6 +93,30 @@ pub fn kernel_version() -> (u32, u32) {
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
 }
 
+/// Whether the kernel is RHEL 8's, which calls itself 4.18 and has the fixes of much later ones.
+pub fn kernel_is_rhel_8() -> bool {
+    rustix::system::uname().release().to_string_lossy().contains(".el8")
+}
+
+/// The lowest limit on memory among the process's cgroup and those above it, in bytes.
+pub fn memory_limit() -> Option<u64> {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    let limits = groups.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let (top, files): (_, &[_]) = match controllers {
+            "" => ("/sys/fs/cgroup", &["memory.max", "memory.high"]),
+            "memory" => ("/sys/fs/cgroup/memory", &["memory.limit_in_bytes"]),
+            _ => return None,
+        };
+        let groups = std::path::Path::new(group).ancestors();
+        let paths = groups.flat_map(|group| {
+            files.iter().map(move |file| format!("{top}{}/{file}", group.display()))
+        });
+        paths.filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok()).min()
+    });
+    limits.min()
+}
+
 /// The umask, read from procfs because `umask(2)` can only tell it by changing it. Without procfs
 /// the answer is the strictest usual one.
 pub fn umask() -> u32 {

@@ -1,11 +1,11 @@
 //! Looking at files and filesystems.
 
 use std::ffi::CStr;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
-use rustix::fs::{self, Access, AtFlags, FileType, StatxFlags};
+use rustix::fs::{self, Access, AtFlags, FileType, StatxAttributes, StatxFlags};
 
-use super::{Call, Errno, Result, call};
+use super::{Call, Errno, Result, call, libc_result};
 use crate::metadata::{Identity, Kind, Metadata, Timestamp};
 
 pub(super) fn kind_of(file_type: FileType) -> Option<Kind> {
@@ -73,4 +73,44 @@ pub fn filesystem_magic(fd: BorrowedFd<'_>) -> Result<u32> {
 /// `faccessat(2)` for writing, with the effective user's rights.
 pub fn check_writable(dir: BorrowedFd<'_>, name: &CStr) -> Result<()> {
     call(Call::Access, name, || fs::accessat(dir, name, Access::WRITE_OK, AtFlags::EACCESS))
+}
+
+/// Whether the inode has this flag, if the kernel and the filesystem say.
+fn has_flag(dir: BorrowedFd<'_>, name: &CStr, flag: StatxAttributes) -> Option<bool> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    let stat = call(Call::Stat, name, || fs::statx(dir, name, flags, StatxFlags::empty())).ok()?;
+    stat.stx_attributes_mask.contains(flag).then(|| stat.stx_attributes.contains(flag))
+}
+
+/// Whether a directory takes new names but lets none be renamed or removed (`chattr +a`).
+pub fn is_append_only(dir: BorrowedFd<'_>, name: &CStr) -> bool {
+    has_flag(dir, name, StatxAttributes::APPEND) == Some(true)
+}
+
+/// Whether `dir` is the root of a mount. Linux says since 5.8.
+pub fn is_mount_root(dir: BorrowedFd<'_>) -> Option<bool> {
+    has_flag(dir, c"", StatxAttributes::MOUNT_ROOT)
+}
+
+/// `name_to_handle_at(2)`. The empty name stands for `dir` itself.
+#[allow(unsafe_code)]
+pub fn file_handle(dir: BorrowedFd<'_>, name: &CStr, follow: bool) -> Result<Vec<u8>> {
+    #[repr(C)]
+    struct Handle {
+        len: u32,
+        kind: i32,
+        bytes: [u8; 128],
+    }
+    let (mut handle, mut mount) = (Handle { len: 128, kind: 0, bytes: [0; 128] }, 0_i32);
+    let flags = libc::AT_EMPTY_PATH | if follow { libc::AT_SYMLINK_FOLLOW } else { 0 };
+    call(Call::Stat, name, || {
+        let (dir, name, handle) = (dir.as_raw_fd(), name.as_ptr(), &raw mut handle);
+        // SAFETY: `Handle` has the layout of `struct file_handle` with room for `len` bytes, and
+        // the descriptor, the name and `mount` all outlive the call.
+        let status = unsafe {
+            libc::syscall(libc::SYS_name_to_handle_at, dir, name, handle, &raw mut mount, flags)
+        };
+        libc_result(status as libc::c_int)
+    })?;
+    Ok(handle.bytes.get(..handle.len as usize).unwrap_or_default().into())
 }

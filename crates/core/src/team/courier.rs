@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::registry::{Registry, Request};
 use super::{Team, Trade, Transport};
+use crate::lock::lock;
 use crate::report::Progress;
-use crate::run::lock;
 use crate::wire::{decode, encode, wire};
 
 /// A transport cannot be waited on, since MPI libraries wait by spinning. So it is polled: often

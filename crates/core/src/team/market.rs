@@ -10,11 +10,11 @@ use std::ops::Range;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use super::address::Address;
 use super::{LEADER, Letter, SharedFile, Team};
+use crate::lock::lock;
 use crate::metadata::Kind;
-use crate::place::Address;
 use crate::report::Stop;
-use crate::run::lock;
 use crate::wire::wire;
 
 /// What a rank would like to borrow.
@@ -32,11 +32,11 @@ wire!(enum Want { 0 Nothing, 1 Names, 2 Anything });
 /// Entries that are lent.
 pub(crate) enum Parcel {
     Operands(Range<usize>),
-    /// The visitor's description of a directory, its lanes, and names in it.
+    /// The visitor's description of a directory, its queue_limit, and names in it.
     Names(Vec<u8>, usize, Vec<(CString, Option<Kind>)>),
 }
 
-wire!(enum Parcel { 0 Operands(range), 1 Names(folder, lanes, names) });
+wire!(enum Parcel { 0 Operands(range), 1 Names(directory, queue_limit, names) });
 
 pub(crate) enum Trade {
     Want(Want),

@@ -9,8 +9,12 @@
 //! - No message holds a descriptor, or a device number that another rank would rely on.
 //! - Starting the ranks, and ending them all when one dies, is the launcher's business.
 
+mod address;
+mod agent;
 mod courier;
+mod lending;
 mod market;
+mod peers;
 mod ranges;
 mod registry;
 mod totals;
@@ -27,12 +31,11 @@ use courier::{Errand, Letter};
 pub(crate) use market::{Parcel, Trade, Want};
 pub(crate) use ranges::SharedFile;
 pub use ranges::Split;
-pub(crate) use registry::{Claimed, Ownership, Topic};
-pub(crate) use view::Role;
 
 use crate::job::Job;
+use crate::lock::lock;
 use crate::report::Progress;
-use crate::run::{Run, lock};
+use crate::run::Run;
 use crate::wire::{Wire, decode, encode};
 
 pub(crate) const LEADER: usize = 0;
@@ -172,7 +175,8 @@ impl Team {
     /// that part alone.
     pub fn enlist<'a>(&'a self, job: Job<'a>) -> Job<'a> {
         let share = |rate: NonZeroU64| NonZeroU64::new((rate.get() / self.size as u64).max(1));
-        Job { team: Some(self), bandwidth: job.bandwidth.and_then(share), ..job }
+        let bandwidth = job.settings.bandwidth.and_then(share);
+        Job { peers: Some(self), ..job.bandwidth(bandwidth) }
     }
 
     /// Gives every rank the leader's `value`. The others pass `None`.

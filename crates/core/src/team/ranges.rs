@@ -9,12 +9,15 @@ use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use super::address::Address;
 use super::{Team, Trade, Want};
-use crate::file::{Engine, Input, Output};
+use crate::dir::LocalEntry;
+use crate::engine::Engine;
+use crate::file::{Input, Output};
+use crate::lock::lock;
 use crate::metadata::{Kind, Metadata};
-use crate::place::{Address, Entry};
-use crate::range::{self, DataOptions, Ends, Helpers, Reflink, Sparse, Transfer};
-use crate::run::{Run, lock};
+use crate::range::{self, DataOptions, FilePair, Helpers, Reflink, Sparse, Transfer};
+use crate::run::Run;
 use crate::storage::Filesystem;
 use crate::sys::{self, Inode};
 use crate::wire::{decode, wire};
@@ -45,7 +48,7 @@ pub(crate) struct SharedFile {
 }
 
 wire!(struct SharedFile { source, source_metadata, destination, destination_inode, options });
-wire!(struct DataOptions { reflink, sparse, longest_call });
+wire!(struct DataOptions { reflink, sparse, longest_call, is_across_mounts });
 wire!(enum Reflink { 0 Auto, 1 Always, 2 Never });
 wire!(enum Sparse { 0 Auto, 1 Always, 2 Never, 3 Scan });
 
@@ -97,12 +100,13 @@ impl Team {
         {
             return None;
         }
-        let is_coherent = match (self.settings.split, output.filesystem(engine)) {
-            (Split::Auto, Filesystem::Fuse) => sys::mount_of(output.fd())
-                .is_some_and(|mount| COHERENT_FUSE.contains(&&*mount.kind)),
-            (Split::Auto, filesystem) => filesystem.takes_scattered_writes(),
-            (split, _) => split == Split::Always,
-        };
+        let is_coherent =
+            match (self.settings.split, engine.run.mounts.filesystem(output.on_device())) {
+                (Split::Auto, Filesystem::Fuse) => sys::mount_of(output.fd())
+                    .is_some_and(|mount| COHERENT_FUSE.contains(&&*mount.kind)),
+                (Split::Auto, filesystem) => filesystem.takes_scattered_writes(),
+                (split, _) => split == Split::Always,
+            };
         let file = SharedFile {
             destination_inode: sys::stat(output.fd()).ok().filter(|_| is_coherent)?.identity.inode,
             source: Address::of(input.entry),
@@ -207,7 +211,7 @@ impl Team {
         let (source, destination) =
             (from.entry(&file.source.name), to.entry(&file.destination.name));
         // The owner may have been told to follow links. It is the inode that decides.
-        let leads_to = |entry: Entry<'_>, inode| {
+        let leads_to = |entry: LocalEntry<'_>, inode| {
             entry
                 .stat(true)
                 .is_ok_and(|found| (found.kind, found.identity.inode) == (Kind::File, inode))
@@ -217,7 +221,7 @@ impl Team {
             return None;
         }
         let input = Input::open(engine, source, Kind::File, true).ok()?;
-        let output = Output::open(engine, destination, true).ok()?;
+        let output = Output::open(engine, destination, Kind::File, sys::OFlags::empty()).ok()?;
         let opened = sys::stat_uncached(output.fd(), c"", true).ok()?;
         let is_beside = to.dir.identity().is_none_or(|dir| dir.device == opened.identity.device);
         if version(&input.metadata) != version(&file.source_metadata)
@@ -228,9 +232,9 @@ impl Team {
             return None;
         }
         let mut route = None;
-        let ends = Ends::new(run, input.open_file(), output.on_device(), &mut route);
+        let ends = FilePair::new(run, input.open_file(), output.on_device(), &mut route);
         let (transfer, mut buffer) =
-            (Transfer::new(run, flow, ends, file.options).among_others(), Vec::new());
+            (Transfer::new(run, flow, ends, file.options).among_others(), range::Buffer::default());
         let copy = &mut |piece| transfer.copy_piece(piece, &mut buffer);
         let (undone, _owner_will_meet_it) = self.work_through(run, file, range, copy);
         // The owner's flush cannot reach this host's cache, and a late write would undo its times.

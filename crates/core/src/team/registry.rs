@@ -6,25 +6,18 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
+use super::address::Address;
 use super::{LEADER, Letter, Team, Ticket, Trade};
-use crate::file::Engine;
+use crate::coordinator::Count;
+use crate::dir::FileId;
+use crate::dir::LocalEntry;
+use crate::engine::Engine;
+use crate::error::{Cause, Error, IntoCause, Operation, Result};
+use crate::file::{Claim, FirstName, Location};
+use crate::lock::lock;
 use crate::metadata::Identity;
-use crate::place::{Address, Entry};
-use crate::run::lock;
-use crate::wire::{Wire, decode, encode, wire};
-
-/// What a key is about.
-#[derive(Clone, Copy)]
-pub(crate) enum Topic {
-    /// An inode of the source that has several names.
-    Link,
-    /// An inode of the destination that a sync keeps as some source's copy.
-    Kept,
-    /// The deletions that a sync has wanted.
-    Deletions,
-    /// A directory that a dry run would have deleted.
-    Gone,
-}
+use crate::tree;
+use crate::wire::{decode, encode, wire};
 
 type Key = Vec<u8>;
 /// A rank and its ticket.
@@ -97,52 +90,38 @@ impl Registry {
     }
 }
 
-pub(crate) enum Claimed<'a> {
-    First(Ownership<'a>),
-    Later(Address),
-}
-
-/// The right to copy an inode. Dropped without [`Ownership::settle`], it passes to the next name.
-pub(crate) struct Ownership<'a> {
-    team: &'a Team,
-    key: Key,
-    outcome: Option<(Vec<u8>, u64)>,
-}
-
-impl Ownership<'_> {
-    /// Records the copy, for `names_left` more names.
-    pub fn settle(mut self, copy: Entry<'_>, names_left: u64) {
-        self.outcome = Some((encode(&Address::of(copy)), names_left.max(1)));
-    }
-}
-
-impl Drop for Ownership<'_> {
-    fn drop(&mut self) {
-        let (home, key) = (self.team.home(&self.key), std::mem::take(&mut self.key));
-        self.team.send(home, Letter::Request(0, Request::Settle(key, self.outcome.take())));
-    }
-}
-
 impl Team {
-    /// Claims the inode that `entry` has, in the state that `version` describes. Returns `None`
-    /// if the job stops first.
-    pub(crate) fn claim(
+    /// Claims the file with this id.
+    pub(super) fn claim_file(
         &self,
         engine: &Engine<'_>,
-        (entry, identity): (Entry<'_>, Identity),
-        version: impl Wire,
-    ) -> Option<Claimed<'_>> {
-        let key = encode(&(Topic::Link as u8, (self.locate(engine, entry, identity), version)));
+        id: &FileId,
+    ) -> Result<Claim<'_, Location>> {
+        let key = tree::encode(id);
         let ticket = self.request(self.home(&key), Request::Claim(key.clone()));
-        Some(match ticket.answer::<Option<Vec<u8>>>(&engine.run)? {
-            None => Claimed::First(Ownership { team: self, key, outcome: None }),
-            Some(copy) => Claimed::Later(decode(&copy)),
-        })
+        let stopped = || Error::new(Operation::Copy, "", Cause::Stopped);
+        let Some(copy) = ticket.answer::<Option<Vec<u8>>>(&engine.run).ok_or_else(stopped)? else {
+            return Ok(Claim::First(FirstName::new(move |outcome| {
+                let value = |(copy, names_left): (Option<Location>, u64)| {
+                    (encode(&copy.as_ref().map(Address::of_location)), names_left)
+                };
+                self.send(
+                    self.home(&key),
+                    Letter::Request(0, Request::Settle(key, outcome.map(value))),
+                );
+            })));
+        };
+        let reach = |copy: Address| match copy.reach(engine) {
+            Ok(open) => Ok(Location::of(open.entry(&copy.name))),
+            Err(errno) => Err(Error::new(Operation::Stat, copy.path(), errno.into_cause())
+                .with_detail("it is the copy of another name of a hard link")),
+        };
+        decode::<Option<Address>>(&copy).map(reach).transpose().map(Claim::Later)
     }
 
     /// Adds to the team's count of something, and returns what it was.
-    pub(crate) fn add(&self, key: (Topic, impl Wire), amount: u64) -> u64 {
-        let key = encode(&(key.0 as u8, key.1));
+    pub(super) fn add_to(&self, count: &Count, amount: u64) -> u64 {
+        let key = tree::encode(count);
         let ticket = self.request(self.home(&key), Request::Add(key, amount));
         decode(&ticket.answers.recv().unwrap_or_default())
     }
@@ -167,7 +146,7 @@ impl Team {
     pub(crate) fn locate(
         &self,
         engine: &Engine<'_>,
-        entry: Entry<'_>,
+        entry: LocalEntry<'_>,
         identity: Identity,
     ) -> (usize, Identity) {
         if self.leads() {

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{LEADER, Letter, Team};
+use crate::lock::lock;
 use crate::report::{Progress, Report};
-use crate::run::lock;
 use crate::wire::{Wire, decode, encode};
 
 /// The leader hears from every rank, so the more there are, the less often.
@@ -67,6 +67,7 @@ impl Team {
             sum.error_count += part.error_count;
             sum.stopped = sum.stopped.or(part.stopped);
             sum.workers += part.workers;
+            sum.mounts += part.mounts;
             sum
         })
     }

@@ -11,11 +11,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::Team;
+use super::address::refresh_path;
+use crate::coordinator::Role;
+use crate::dir::LocalEntry;
+use crate::engine::Engine;
+use crate::entry::split_last;
 use crate::error::{Cause, Operation};
-use crate::file::Engine;
-use crate::job::Job;
 use crate::metadata::Metadata;
-use crate::place::{Entry, refresh_path, split_last, temporary_name};
+use crate::names::temporary_name;
 use crate::sys::{self, Inode, OFlags};
 use crate::wire::wire;
 
@@ -23,14 +26,6 @@ use crate::wire::wire;
 const MOST_CHECKED: usize = 64;
 
 const NOT_SHARED: &str = "it is not the same storage on every rank";
-
-/// What a job does with one of its paths.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    Read,
-    Written,
-    Removed,
-}
 
 /// What one rank finds at a path.
 struct Sight {
@@ -79,7 +74,7 @@ impl Sight {
 }
 
 /// The entry if it is a directory, or else the one that holds it.
-fn directory(entry: Entry<'_>) -> Option<OwnedFd> {
+fn directory(entry: LocalEntry<'_>) -> Option<OwnedFd> {
     let open = |name: &CStr| sys::open(sys::CWD, name, OFlags::DIRECTORY);
     match open(entry.name) {
         Err(sys::Errno::NOENT | sys::Errno::NOTDIR) => open(&entry.sibling(b".").ok()?).ok(),
@@ -96,13 +91,13 @@ struct Marker {
 
 impl Marker {
     /// Makes none where that would change a time that the job itself might have left alone.
-    fn plant(entry: Entry<'_>) -> Option<Self> {
+    fn plant(entry: LocalEntry<'_>) -> Option<Self> {
         let dir = directory(entry)?;
         let before = sys::stat_uncached(dir.as_fd(), c"", true).ok()?;
         if ![0, before.uid].contains(&sys::credentials().0) && entry.stat(false).is_ok() {
             return None;
         }
-        let name = CString::new(temporary_name()).ok()?;
+        let name = temporary_name('.');
         sys::create(dir.as_fd(), &name, OFlags::WRONLY | OFlags::EXCL, 0o600).ok()?;
         Some(Self { dir, name, before })
     }
@@ -134,7 +129,7 @@ impl Team {
     /// Makes this host forget what it has cached about a path, which other ranks may have changed.
     pub fn refresh(&self, path: &Path) {
         if let Ok(path) = CString::new(path.as_os_str().as_bytes()) {
-            refresh_path(&Engine::new(&Job::new()), &path);
+            refresh_path(&Engine::new(&Default::default()), &path);
         }
     }
 

@@ -7,23 +7,25 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::queue::Queue;
 use super::{Leave, Visit, Visitor};
+use crate::dir::Turn;
+use crate::file::Scratch;
+use crate::listing::Listing;
 use crate::metadata::Kind;
-use crate::place::Listing;
 use crate::run::Run;
 
 /// Operands may all be in one directory or each in its own; this suits both well enough.
-const OPERAND_LANES: usize = 64;
+const OPERAND_QUEUE_LIMIT: usize = 64;
 
-pub(super) struct Node<F> {
+pub(crate) struct Node<F> {
     parent: Option<Arc<Node<F>>>,
     /// `None` for the root, whose entries are the operands.
-    folder: Option<F>,
+    directory: Option<F>,
     /// Entries that are not finished, plus one while more may be listed.
     pending: AtomicUsize,
     incomplete: AtomicBool,
     /// Workers that are queueing for this directory.
-    pub crowd: AtomicUsize,
-    pub lanes: usize,
+    pub queued: AtomicUsize,
+    pub queue_limit: usize,
     /// The rank that has lent these entries, and its number for the loan.
     pub owed_to: Option<(usize, u64)>,
     /// Set when a borrower could not reach the directory.
@@ -31,14 +33,19 @@ pub(super) struct Node<F> {
 }
 
 impl<F> Node<F> {
-    fn new(parent: Option<Arc<Self>>, folder: Option<F>, lanes: usize, pending: usize) -> Self {
-        let (pending, (incomplete, crowd, owed_to, stays_here)) =
+    fn new(
+        parent: Option<Arc<Self>>,
+        directory: Option<F>,
+        queue_limit: usize,
+        pending: usize,
+    ) -> Self {
+        let (pending, (incomplete, queued, owed_to, stays_here)) =
             (pending.into(), Default::default());
-        Self { parent, folder, pending, incomplete, crowd, lanes, owed_to, stays_here }
+        Self { parent, directory, pending, incomplete, queued, queue_limit, owed_to, stays_here }
     }
 
-    pub fn folder(&self) -> Option<&F> {
-        self.folder.as_ref()
+    pub fn directory(&self) -> Option<&F> {
+        self.directory.as_ref()
     }
 }
 
@@ -53,7 +60,7 @@ impl<F> Drop for Node<F> {
 }
 
 /// Entries of one directory that workers claim one at a time.
-pub(super) struct Batch<F> {
+pub(crate) struct Batch<F> {
     pub node: Arc<Node<F>>,
     pub names: Arc<Listing>,
     pub next: AtomicUsize,
@@ -62,21 +69,21 @@ pub(super) struct Batch<F> {
 
 impl<F> Batch<F> {
     pub fn operands(count: usize) -> Self {
-        let node = Arc::new(Node::new(None, None, OPERAND_LANES, count));
+        let node = Arc::new(Node::new(None, None, OPERAND_QUEUE_LIMIT, count));
         Self { node, names: Arc::default(), next: 0.into(), end: count }
     }
 
-    /// Names in another rank's directory that has so many lanes, or else some of the operands.
+    /// Names in another rank's directory that has so many queue_limit, or else some of the operands.
     pub fn borrowed(
         from: (usize, u64),
         names: Option<(F, usize, Listing)>,
         range: Range<usize>,
     ) -> Self {
-        let (folder, lanes, names) = match names {
-            Some((folder, lanes, names)) => (Some(folder), lanes, names),
-            None => (None, OPERAND_LANES, Listing::default()),
+        let (directory, queue_limit, names) = match names {
+            Some((directory, queue_limit, names)) => (Some(directory), queue_limit, names),
+            None => (None, OPERAND_QUEUE_LIMIT, Listing::default()),
         };
-        let mut node = Node::new(None, folder, lanes, range.len());
+        let mut node = Node::new(None, directory, queue_limit, range.len());
         node.owed_to = Some(from);
         Self { node: node.into(), names: names.into(), next: range.start.into(), end: range.end }
     }
@@ -87,7 +94,7 @@ impl<F> Batch<F> {
     }
 
     pub fn is_operands(&self) -> bool {
-        self.node.folder.is_none()
+        self.node.directory.is_none()
     }
 
     pub fn claim(&self) -> Option<usize> {
@@ -100,40 +107,13 @@ impl<F> Batch<F> {
 }
 
 /// Work that is waiting.
-pub(super) enum Task<F> {
+pub(crate) enum Task<F> {
     List(Arc<Node<F>>),
     Visit(Batch<F>),
 }
 
-/// A worker's place in the queue for a directory.
-///
-/// The kernel creates and unlinks in one directory one name at a time, so only a few workers may
-/// queue for it. One that is past that point gives up its place and lets the next in.
-pub(crate) struct Turn<'a> {
-    crowd: usize,
-    release: Option<&'a dyn Fn()>,
-}
-
-impl<'a> Turn<'a> {
-    pub(super) fn new(crowd: usize, release: Option<&'a dyn Fn()>) -> Self {
-        Self { crowd, release }
-    }
-
-    /// Whether enough others are queueing that work done outside the lock runs in parallel.
-    pub fn is_crowded(&self) -> bool {
-        self.crowd > 2
-    }
-
-    /// Says that the rest of this entry does not need the directory's lock.
-    pub fn release(&mut self) {
-        if let Some(release) = self.release.take() {
-            release();
-        }
-    }
-}
-
 /// A walk's link to the other ranks of a team.
-pub(super) trait Partner<F>: Sync {
+pub(crate) trait Partner<F>: Sync {
     /// Everything in a node without a parent is finished.
     fn finished(&self, top: &Node<F>, complete: bool);
 
@@ -141,30 +121,30 @@ pub(super) trait Partner<F>: Sync {
     fn balance(&self, queue: &mut Queue<F>, busy: usize);
 }
 
-pub(super) struct Walker<'a, V: Visitor> {
+pub(crate) struct Walker<'a, V: Visitor> {
     pub run: &'a Run<'a>,
     pub visitor: &'a V,
-    pub partner: Option<&'a dyn Partner<V::Folder>>,
+    pub partner: Option<&'a dyn Partner<V::Directory>>,
 }
 
 /// Where a step puts the work that it finds.
-pub(super) type Found<'a, F> = &'a mut Vec<Task<F>>;
+pub(crate) type Found<'a, F> = &'a mut Vec<Task<F>>;
 
 impl<V: Visitor> Walker<'_, V> {
     pub fn visit(
         &self,
-        batch: &Batch<V::Folder>,
+        batch: &Batch<V::Directory>,
         index: usize,
         turn: &mut Turn<'_>,
-        scratch: &mut V::Scratch,
-        found: Found<'_, V::Folder>,
+        scratch: &mut Scratch,
+        found: Found<'_, V::Directory>,
     ) {
         let node = &batch.node;
-        let (visit, was_lead) = match &node.folder {
+        let (visit, was_lead) = match &node.directory {
             None => (self.visitor.operand(index, turn, scratch), true),
-            Some(folder) => {
+            Some(directory) => {
                 let name = batch.names.get(index);
-                (self.visitor.entry(folder, name, turn, scratch), is_lead(name.1))
+                (self.visitor.entry(directory, name, turn, scratch), is_lead(name.1))
             }
         };
         turn.release();
@@ -172,9 +152,12 @@ impl<V: Visitor> Walker<'_, V> {
         let interrupted = matches!(visit, Visit::Incomplete) && self.run.is_stopped();
         tally.entries_visited.add((!interrupted).into());
         match visit {
-            Visit::Descend { folder, lanes } => {
+            Visit::Descend { directory, queue_limit } => {
                 tally.leads_found.add(1);
-                self.list(Node::new(Some(Arc::clone(node)), Some(folder), lanes, 1).into(), found);
+                self.list(
+                    Node::new(Some(Arc::clone(node)), Some(directory), queue_limit, 1).into(),
+                    found,
+                );
             }
             Visit::Done => self.finish(node, 1, true, found),
             Visit::Incomplete => self.finish(node, 1, false, found),
@@ -184,9 +167,9 @@ impl<V: Visitor> Walker<'_, V> {
         }
     }
 
-    pub fn list(&self, node: Arc<Node<V::Folder>>, found: Found<'_, V::Folder>) {
-        let Some(folder) = &node.folder else { return };
-        let listed = self.visitor.list(folder);
+    pub fn list(&self, node: Arc<Node<V::Directory>>, found: Found<'_, V::Directory>) {
+        let Some(directory) = &node.directory else { return };
+        let listed = self.visitor.list(directory);
         let end = listed.names.len();
         let leads = (0..end).filter(|&index| is_lead(listed.names.kind(index))).count();
         let tally = &self.run.tally;
@@ -207,10 +190,10 @@ impl<V: Visitor> Walker<'_, V> {
     /// Counts entries as finished, and leaves every directory that this completes.
     pub fn finish(
         &self,
-        mut node: &Arc<Node<V::Folder>>,
+        mut node: &Arc<Node<V::Directory>>,
         mut count: usize,
         mut complete: bool,
-        found: Found<'_, V::Folder>,
+        found: Found<'_, V::Directory>,
     ) {
         loop {
             if !complete {
@@ -220,10 +203,10 @@ impl<V: Visitor> Walker<'_, V> {
                 return;
             }
             complete = !node.incomplete.load(Relaxed);
-            let (Some(folder), Some(parent)) = (&node.folder, &node.parent) else {
+            let (Some(directory), Some(parent)) = (&node.directory, &node.parent) else {
                 return self.partner.iter().for_each(|partner| partner.finished(node, complete));
             };
-            complete = match self.visitor.leave(folder, complete) {
+            complete = match self.visitor.leave(directory, complete) {
                 Leave::Done => true,
                 Leave::Incomplete => false,
                 Leave::Again => {

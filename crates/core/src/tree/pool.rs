@@ -6,12 +6,15 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::Scope;
 
 use super::Visitor;
-use super::node::{Batch, Task, Turn, Walker};
+use super::node::{Batch, Task, Walker};
 use super::queue::{Queue, Sorted, Work};
-use crate::control::Controller;
-use crate::governor::{BYTES_PER_UNIT, Governor, SHORTEST_SAMPLE};
-use crate::place::Dirs;
-use crate::run::{Run, lock};
+use crate::dir::Dirs;
+use crate::dir::Turn;
+use crate::file::Scratch;
+use crate::lock::lock;
+use crate::run::Controller;
+use crate::run::Run;
+use crate::run::{BYTES_PER_UNIT, Governor, SHORTEST_SAMPLE};
 use crate::sys;
 
 /// Workers to begin with when a server is involved: enough to hide milliseconds of latency.
@@ -39,14 +42,18 @@ struct State<F> {
     finished: bool,
 }
 
-pub(super) struct Pool<'a, V: Visitor> {
+pub(crate) struct Pool<'a, V: Visitor> {
     walker: &'a Walker<'a, V>,
-    state: Mutex<State<V::Folder>>,
+    state: Mutex<State<V::Directory>>,
     work_ready: Condvar,
     finished: Condvar,
 }
 
-pub(super) fn walk<V: Visitor>(walker: &Walker<'_, V>, dirs: &Dirs, tasks: Vec<Task<V::Folder>>) {
+pub(crate) fn walk<V: Visitor>(
+    walker: &Walker<'_, V>,
+    dirs: &Dirs,
+    tasks: Vec<Task<V::Directory>>,
+) {
     let pool = Pool::new(walker, dirs, tasks);
     std::thread::scope(|scope| pool.watch(scope, dirs.most_workers()));
 }
@@ -57,7 +64,7 @@ fn work_done(run: &Run<'_>) -> u64 {
 }
 
 fn governor(run: &Run<'_>, remote: bool, most: usize) -> Governor {
-    let controller = match run.job.workers {
+    let controller = match run.settings.workers {
         Some(workers) => Controller::fixed(workers.get().min(most)),
         None if remote => Controller::new(REMOTE_START, REMOTE_LEAST, most.min(MOST_WORKERS))
             .resting(REMOTE_SETTLING),
@@ -66,10 +73,10 @@ fn governor(run: &Run<'_>, remote: bool, most: usize) -> Governor {
     Governor::new(controller, run.cores(), work_done(run))
 }
 
-type Guard<'a, V> = MutexGuard<'a, State<<V as Visitor>::Folder>>;
+type Guard<'a, V> = MutexGuard<'a, State<<V as Visitor>::Directory>>;
 
 impl<'p, V: Visitor> Pool<'p, V> {
-    pub fn new(walker: &'p Walker<'p, V>, dirs: &Dirs, tasks: Vec<Task<V::Folder>>) -> Self {
+    pub fn new(walker: &'p Walker<'p, V>, dirs: &Dirs, tasks: Vec<Task<V::Directory>>) -> Self {
         let mut queue = Queue::new(dirs.most_waiting());
         tasks.into_iter().for_each(|task| queue.push(task.into()));
         dirs.reserve();
@@ -91,7 +98,7 @@ impl<'p, V: Visitor> Pool<'p, V> {
     /// Takes work from outside the pool, and lets the partner see the queue.
     pub fn add<'scope>(
         &'scope self,
-        tasks: Vec<Task<V::Folder>>,
+        tasks: Vec<Task<V::Directory>>,
         scope: &'scope Scope<'scope, '_>,
     ) {
         let sorted: Vec<Sorted<_>> = tasks.into_iter().map(Sorted::from).collect();
@@ -101,7 +108,7 @@ impl<'p, V: Visitor> Pool<'p, V> {
         self.call_for_help(state, scope);
     }
 
-    fn balance(&self, state: &mut State<V::Folder>) {
+    fn balance(&self, state: &mut State<V::Directory>) {
         if let Some(partner) = self.walker.partner {
             partner.balance(&mut state.queue, state.busy);
         }
@@ -188,7 +195,7 @@ impl<'p, V: Visitor> Pool<'p, V> {
     fn work<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) {
         let _end_on_return_or_panic = Finish(self);
         let run = self.walker.run;
-        let mut scratch = V::Scratch::default();
+        let mut scratch = Scratch::default();
         let mut found = Vec::new();
         let mut state = lock(&self.state);
         state.called -= 1;
@@ -208,7 +215,7 @@ impl<'p, V: Visitor> Pool<'p, V> {
             match work {
                 Work::List(node) => {
                     self.walker.list(node.clone(), &mut found);
-                    node.crowd.fetch_sub(1, Relaxed);
+                    node.queued.fetch_sub(1, Relaxed);
                 }
                 Work::Visit(batch) => self.stint(&batch, scope, &mut scratch, &mut found),
             }
@@ -235,32 +242,32 @@ impl<'p, V: Visitor> Pool<'p, V> {
     /// Visits entries of one directory until it is time to ask the queue again.
     fn stint<'scope>(
         &'scope self,
-        batch: &Batch<V::Folder>,
+        batch: &Batch<V::Directory>,
         scope: &'scope Scope<'scope, '_>,
-        scratch: &mut V::Scratch,
-        found: &mut Vec<Task<V::Folder>>,
+        scratch: &mut Scratch,
+        found: &mut Vec<Task<V::Directory>>,
     ) {
         let run = self.walker.run;
         let node = &batch.node;
         let release = || {
-            if node.crowd.fetch_sub(1, Relaxed) >= node.lanes && batch.unclaimed() > 0 {
+            if node.queued.fetch_sub(1, Relaxed) >= node.queue_limit && batch.unclaimed() > 0 {
                 self.call_for_help(lock(&self.state), scope);
             }
         };
         // Beside a round trip, asking the queue costs nothing.
         let mut left = if run.mounts.any_remote() { 1 } else { LOCAL_STINT };
         while let Some(index) = batch.claim() {
-            let mut turn = Turn::new(node.crowd.load(Relaxed), Some(&release));
+            let mut turn = Turn::new(node.queued.load(Relaxed), batch.unclaimed(), &release);
             self.walker.visit(batch, index, &mut turn, scratch, found);
             left -= 1;
             if left == 0 || !found.is_empty() || run.is_stopped() {
                 return;
             }
-            if node.crowd.fetch_add(1, Relaxed) >= node.lanes {
+            if node.queued.fetch_add(1, Relaxed) >= node.queue_limit {
                 break;
             }
         }
-        node.crowd.fetch_sub(1, Relaxed);
+        node.queued.fetch_sub(1, Relaxed);
     }
 }
 

@@ -20,7 +20,7 @@ const LEAD_WEIGHT: usize = 16;
 /// The most names in one loan, which bounds a message at a few mebibytes.
 const LARGEST_LOAN: usize = 16 << 10;
 
-pub(super) enum Work<F> {
+pub(crate) enum Work<F> {
     List(Arc<Node<F>>),
     Visit(Arc<Batch<F>>),
 }
@@ -46,7 +46,7 @@ struct Waiting<F> {
     memory: usize,
 }
 
-pub(super) struct Queue<F> {
+pub(crate) struct Queue<F> {
     /// Operands, subdirectories and listings.
     leads: Vec<Waiting<F>>,
     files: Vec<Waiting<F>>,
@@ -55,7 +55,7 @@ pub(super) struct Queue<F> {
 }
 
 /// A task that has been sorted for the queue, which is better done outside its lock.
-pub(super) struct Sorted<F>([Option<Waiting<F>>; 2]);
+pub(crate) struct Sorted<F>([Option<Waiting<F>>; 2]);
 
 impl<F> From<Task<F>> for Sorted<F> {
     fn from(task: Task<F>) -> Self {
@@ -95,8 +95,8 @@ impl<F> Queue<F> {
 
     /// Whether a worker that asked now would get work.
     pub fn has_work(&mut self) -> bool {
-        least_crowded(&mut self.files, &mut self.memory, usize::MAX).is_some()
-            || least_crowded(&mut self.leads, &mut self.memory, usize::MAX).is_some()
+        shortest_queue(&mut self.files, &mut self.memory, usize::MAX).is_some()
+            || shortest_queue(&mut self.leads, &mut self.memory, usize::MAX).is_some()
     }
 
     /// How many entries are waiting, counted no further than `most`.
@@ -130,10 +130,10 @@ impl<F> Queue<F> {
         (!range.is_empty()).then_some((batch, range))
     }
 
-    /// Gives a worker its next work, and counts it into that directory's crowd.
+    /// Gives a worker its next work, and counts it into that directory's queued.
     pub fn take(&mut self) -> Option<Work<F>> {
-        let lead = least_crowded(&mut self.leads, &mut self.memory, 0);
-        let file = least_crowded(&mut self.files, &mut self.memory, 0);
+        let lead = shortest_queue(&mut self.leads, &mut self.memory, 0);
+        let file = shortest_queue(&mut self.files, &mut self.memory, 0);
         let may_run_ahead = self.memory < NAMES_AHEAD && self.files.len() < self.most_waiting;
         let (stack, index) = match (lead, file) {
             (Some((index, leads)), Some((_, files)))
@@ -149,14 +149,14 @@ impl<F> Queue<F> {
             Work::Visit(batch) => Work::Visit(Arc::clone(batch)),
             Work::List(_) => stack.remove(index).work,
         };
-        work.node().crowd.fetch_add(1, Relaxed);
+        work.node().queued.fetch_add(1, Relaxed);
         Some(work)
     }
 }
 
-/// Finds the newest work with the smallest crowd, or with one of at most `good_enough`, and drops
+/// Finds the newest work with the smallest queued, or with one of at most `good_enough`, and drops
 /// what is used up. The search is short: it passes only directories that have a worker.
-fn least_crowded<F>(
+fn shortest_queue<F>(
     stack: &mut Vec<Waiting<F>>,
     memory: &mut usize,
     good_enough: usize,
@@ -166,13 +166,13 @@ fn least_crowded<F>(
         let work = &stack[index].work;
         if matches!(work, Work::Visit(batch) if batch.unclaimed() == 0) {
             *memory -= stack.remove(index).memory;
-            best = best.map(|(later, crowd)| (later - 1, crowd));
+            best = best.map(|(later, queued)| (later - 1, queued));
             continue;
         }
-        let crowd = work.node().crowd.load(Relaxed);
-        if crowd < work.node().lanes && best.is_none_or(|(_, least)| crowd < least) {
-            best = Some((index, crowd));
-            if crowd <= good_enough {
+        let queued = work.node().queued.load(Relaxed);
+        if queued < work.node().queue_limit && best.is_none_or(|(_, least)| queued < least) {
+            best = Some((index, queued));
+            if queued <= good_enough {
                 break;
             }
         }

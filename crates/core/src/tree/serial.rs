@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::Visitor;
-use super::node::{Batch, Task, Turn, Walker};
+use super::node::{Batch, Task, Walker};
+use crate::dir::Turn;
+use crate::file::Scratch;
 
 /// On quick local storage, fewer entries than this are done before threads could help.
 const WORTH_THREADS: u64 = 64;
@@ -11,18 +13,18 @@ const WORTH_THREADS: u64 = 64;
 const SLOW_START: Duration = Duration::from_millis(50);
 
 /// Walks until nothing is left or, with `may_spread`, until threads would help. Returns the rest.
-pub(super) fn walk<V: Visitor>(
+pub(crate) fn walk<V: Visitor>(
     walker: &Walker<'_, V>,
     operands: usize,
     may_spread: bool,
-) -> Vec<Task<V::Folder>> {
+) -> Vec<Task<V::Directory>> {
     let run = walker.run;
     run.tally.entries_found.add(operands as u64);
     run.tally.leads_found.add(operands as u64);
     let visited_before = run.tally.entries_visited.get();
     let mut stack = vec![Task::Visit(Batch::operands(operands))];
     let mut found = Vec::new();
-    let mut scratch = V::Scratch::default();
+    let mut scratch = Scratch::default();
     while let Some(task) = stack.pop() {
         if run.is_stopped() {
             return Vec::new();
@@ -31,7 +33,7 @@ pub(super) fn walk<V: Visitor>(
             Task::List(node) => walker.list(node, &mut found),
             Task::Visit(batch) => {
                 let Some(index) = batch.claim() else { continue };
-                walker.visit(&batch, index, &mut Turn::new(1, None), &mut scratch, &mut found);
+                walker.visit(&batch, index, &mut Turn::alone(), &mut scratch, &mut found);
                 if batch.unclaimed() > 0 {
                     stack.push(Task::Visit(batch));
                 }

@@ -1,19 +1,23 @@
 //! Bringing the bytes of the parts to their places in the result.
 
 use std::ffi::CString;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{Joiner, On};
+use super::failure::On;
+use super::joiner::Joiner;
+use super::target::Target;
+use crate::dir::Sameness;
+use crate::dir::c_path;
 use crate::error::{Cause, Error, Operation, Result};
+use crate::feature::Feature;
 use crate::file::{Input, Scratch};
+use crate::lock::lock;
 use crate::metadata::{Kind, Metadata};
-use crate::ops::OpenFile;
-use crate::place::c_path;
-use crate::range::{Ends, Transfer};
-use crate::run::lock;
+use crate::ops::part::OpenFile;
+use crate::range::{FilePair, Transfer};
 use crate::storage::Filesystem;
 use crate::sys::{self, Errno, OFlags};
 
@@ -31,8 +35,9 @@ pub(super) struct Part<'a> {
 }
 
 impl Part<'_> {
-    pub fn is_as_seen(&self, now: &Metadata) -> bool {
-        let state = |of: &Metadata| (of.identity, of.size, of.modified);
+    fn is_as_seen(&self, now: &Metadata, has_lasting_inode: bool) -> bool {
+        let state =
+            |of: &Metadata| (has_lasting_inode.then_some(of.identity), of.size, of.modified);
         state(now) == state(&self.metadata)
     }
 }
@@ -48,25 +53,37 @@ pub(super) struct Sink<'a> {
 }
 
 impl<'a> Sink<'a> {
-    /// The caller's own descriptor.
-    pub fn borrowed(joiner: &Joiner<'_>, file: OpenFile<'a>) -> Result<Self> {
+    /// `seeks` says whether storage that is not known to can be written at any offset.
+    fn new(joiner: &Joiner<'_>, file: OpenFile<'a>, seeks: impl FnOnce() -> bool) -> Result<Self> {
         let metadata = sys::stat(file.fd).on(Operation::Write, file.path)?;
-        joiner.engine.run.mounts.filesystem((file.fd, metadata.identity.device));
-        let is_plain = metadata.kind == Kind::File && !sys::appends(file.fd);
+        let on = joiner.engine.run.mounts.filesystem((file.fd, metadata.identity.device));
+        let is_plain =
+            metadata.kind == Kind::File && !sys::appends(file.fd) && (on.is_posix() || seeks());
         let start = sys::position(file.fd).ok().filter(|at| is_plain && *at >= metadata.size);
-        Ok(Self { file, metadata, start, takes_any_order: false })
+        Ok(Self {
+            file,
+            metadata,
+            start,
+            takes_any_order: start.is_some() && on.takes_scattered_writes(),
+        })
     }
 
-    /// A new file under a hidden name.
-    pub fn staged(joiner: &Joiner<'_>, file: OpenFile<'a>) -> Result<Self> {
-        let sink = Self::borrowed(joiner, file)?;
-        let on = joiner.engine.run.mounts.filesystem((file.fd, sink.metadata.identity.device));
-        Ok(Self { takes_any_order: sink.start.is_some() && on.takes_scattered_writes(), ..sink })
+    /// The caller's own descriptor, whose file others may be reading.
+    pub fn borrowed(joiner: &Joiner<'_>, file: OpenFile<'a>) -> Result<Self> {
+        Ok(Self { takes_any_order: false, ..Self::new(joiner, file, || false)? })
+    }
+
+    /// The empty file that will be the result.
+    pub fn for_target(joiner: &Joiner<'_>, file: &'a OwnedFd, target: &Target<'a>) -> Result<Self> {
+        let sink = Self::new(joiner, OpenFile::new(file, target.path), || {
+            target.mount_has(Feature::RandomWrites)
+        })?;
+        Ok(Self { takes_any_order: sink.takes_any_order && target.staging_mark.is_some(), ..sink })
     }
 
     /// Whether the part would grow as it is read.
     pub fn would_feed(&self, part: &Part<'_>) -> bool {
-        self.metadata.kind == Kind::File && self.metadata.identity == part.metadata.identity
+        self.metadata.kind == Kind::File && self.metadata.is_same_file(&part.metadata)
     }
 }
 
@@ -102,6 +119,47 @@ impl Joiner<'_> {
         let parts: Vec<_> = paths.iter().map(examine).collect::<Result<_>>()?;
         run.tally.entries_found.add(parts.len() as u64);
         Ok(parts)
+    }
+
+    /// How a part relates to the file that has the result's name.
+    pub(super) fn sameness(&self, part: &Part<'_>, target: &Target<'_>) -> Result<Sameness> {
+        let (working, real) = (self.engine.dirs.working(), c_path(&target.real, Operation::Stat)?);
+        let compare = |old| {
+            self.engine
+                .overlap
+                .compare((working.entry(&part.name), &part.metadata), (working.entry(&real), old))
+        };
+        Ok(target.existing.as_ref().map_or(Sameness::Different, compare))
+    }
+
+    /// Writes the result under its own name, on storage that cannot rename.
+    pub(super) fn write_in_place(
+        &self,
+        parts: &[Part<'_>],
+        target: &Target<'_>,
+        durable: bool,
+    ) -> Result<()> {
+        for part in parts {
+            if self.sameness(part, target)? != Sameness::Different {
+                return Err(Error::new(Operation::Copy, part.path, Cause::SameFile)
+                    .with_destination(target.path));
+            }
+        }
+        let (dir, name) = target.entry().at();
+        let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NOFOLLOW;
+        let file = sys::create(dir, name, flags, 0o666).on(Operation::Create, target.path)?;
+        Sink::for_target(self, &file, target)
+            .and_then(|sink| self.gather(parts, &sink, |_| true))
+            .and_then(|()| {
+                if durable {
+                    sys::sync(file.as_fd()).on(Operation::Flush, target.path)
+                } else {
+                    Ok(())
+                }
+            })
+            .and_then(|()| sys::close(file).on(Operation::Close, target.path))
+            // The failure is being reported, and another would add nothing.
+            .inspect_err(|_| _ = target.entry().unlink())
     }
 
     /// Copies the parts whose index is `wanted`, and leaves holes for the others.
@@ -151,8 +209,8 @@ impl Joiner<'_> {
         let open = || Input::open(engine, entry, Kind::File, true).ok();
         let Some(input) = part.is_sized.then(open).flatten() else { return };
         let mut route = None;
-        let ends = Ends::new(run, input.open_file(), destination, &mut route);
-        Transfer::new(run, &engine.flow, ends, self.options.data).prepare_objects();
+        let files = FilePair::new(run, input.open_file(), destination, &mut route);
+        Transfer::new(run, &engine.flow, files, self.options.data).prepare_objects();
     }
 
     /// Runs `work` for each index, until the first failure.
@@ -162,8 +220,8 @@ impl Joiner<'_> {
         work: impl Fn(usize, &mut Scratch) -> Result<()> + Sync,
     ) -> Result<()> {
         let run = &self.engine.run;
-        let width = match run.job.workers {
-            _ if run.job.ordered => 1,
+        let width = match run.settings.workers {
+            _ if run.settings.ordered => 1,
             Some(workers) => workers.get(),
             None if run.mounts.any_remote() => REMOTE_WIDTH,
             None => LOCAL_WIDTH,
@@ -204,9 +262,9 @@ impl Joiner<'_> {
         }
         let input = Input::open(engine, entry, part.metadata.kind, true)?;
         let destination = (sink.file.fd, sink.metadata.identity.device);
-        let ends = Ends::new(run, input.open_file(), destination, &mut scratch.route);
-        let ends = Ends { seekable: offset.is_some(), ..ends };
-        let transfer = Transfer::new(run, &engine.flow, ends, self.options.data);
+        let files = FilePair::new(run, input.open_file(), destination, &mut scratch.route);
+        let files = FilePair { seekable: offset.is_some(), ..files };
+        let transfer = Transfer::new(run, &engine.flow, files, self.options.data);
         let copied = match offset {
             Some(_) if part.metadata.size == 0 => Ok(Default::default()),
             Some(offset) => transfer.part(0..part.metadata.size, offset, &mut scratch.buffer),
@@ -216,7 +274,7 @@ impl Joiner<'_> {
         if offset.is_some() {
             let now =
                 sys::stat_uncached(input.fd.as_fd(), c"", true).on(Operation::Stat, part.path)?;
-            if !part.is_as_seen(&now) {
+            if !part.is_as_seen(&now, self.has_lasting_inode(part.path, &now)) {
                 return Err(entry.error(Operation::Read, Cause::Changed));
             }
         }

@@ -25,8 +25,10 @@ impl Stamp {
         Self { inode: metadata.identity.inode, size: metadata.size, modified }
     }
 
-    pub fn fits(&self, metadata: &Metadata) -> bool {
-        metadata.kind == Kind::File && *self == Self::of(metadata)
+    /// Whether the file is as it was. Its inode number counts only if it `has_lasting_inode`.
+    pub fn fits(&self, metadata: &Metadata, has_lasting_inode: bool) -> bool {
+        let inode = if has_lasting_inode { metadata.identity.inode } else { self.inode };
+        metadata.kind == Kind::File && *self == Self { inode, ..Self::of(metadata) }
     }
 }
 

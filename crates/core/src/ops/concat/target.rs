@@ -5,20 +5,27 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::On;
+use super::failure::On;
+use crate::dir::{LocalEntry, OpenDir, c_path};
+use crate::engine::Engine;
+use crate::entry::split_last;
 use crate::error::{Cause, Error, Operation, Result};
+use crate::feature::Feature;
+use crate::file;
 use crate::metadata::Metadata;
-use crate::place::{c_path, split_last};
-use crate::sys::{self, At, Errno, Inode, OFlags, RenameFlags};
+use crate::sys::{self, Errno, Inode, OFlags};
+use crate::xattrs::ACCESS_ACL;
 
 pub(super) struct Target<'a> {
     /// As it was given.
     pub path: &'a Path,
     /// With a symbolic link resolved.
     pub real: PathBuf,
-    pub dir: OwnedFd,
+    pub dir: OpenDir,
     pub name: CString,
     pub existing: Option<Metadata>,
+    /// The first character of a staged name, or `None` if the result must be written in place.
+    pub staging_mark: Option<char>,
 }
 
 /// The directory that holds `path`.
@@ -28,45 +35,49 @@ pub(super) fn parent(path: &Path) -> &Path {
 
 /// `path` from the root, with no symbolic link left before its last component.
 pub(super) fn absolute(path: &Path) -> PathBuf {
-    let resolved = parent(path).canonicalize().ok().zip(path.file_name());
+    let resolved = sys::real_path(parent(path)).ok().zip(path.file_name());
     resolved.map_or_else(|| path.into(), |(parent, name)| parent.join(name))
 }
 
 /// Opens the directory that holds `path`, for flushing too if it may be read.
-pub(super) fn open_parent(path: &Path, operation: Operation) -> Result<OwnedFd> {
+pub(super) fn open_parent(
+    engine: &Engine<'_>,
+    path: &Path,
+    operation: Operation,
+) -> Result<OpenDir> {
     let name = c_path(parent(path), operation)?;
-    match sys::open(sys::CWD, &name, OFlags::DIRECTORY) {
-        Err(Errno::ACCESS) => sys::open(sys::CWD, &name, OFlags::DIRECTORY | OFlags::PATH),
-        opened => opened,
-    }
-    .on(operation, path)
+    let opened = engine.dirs.open_unlisted(engine.dirs.working().entry(&name), true);
+    opened.map(|opened| opened.0).on(operation, path)
 }
 
 impl<'a> Target<'a> {
-    pub fn new(path: &'a Path, existing: Option<Metadata>) -> Result<Self> {
+    pub fn new(engine: &Engine<'_>, path: &'a Path, existing: Option<Metadata>) -> Result<Self> {
         let bytes = path.as_os_str().as_bytes();
         if bytes.ends_with(b"/") || matches!(split_last(bytes).1, b"" | b"." | b"..") {
             return Err(Errno::NOENT).on(Operation::Create, path);
         }
-        let real = match path.is_symlink() {
+        let own = sys::stat_at(sys::CWD, &c_path(path, Operation::Create)?, false);
+        let real = match own.is_ok_and(|own| own.is_symlink()) {
             false => path.into(),
-            true => path
-                .canonicalize()
+            true => sys::real_path(path)
                 .map_err(|_| Error::new(Operation::Create, path, Cause::DanglingLink))?,
         };
         let name = c_path(real.file_name().unwrap_or_default().as_ref(), Operation::Create)?;
-        let dir = open_parent(&real, Operation::Create)?;
+        let dir = open_parent(engine, &real, Operation::Create)?;
         if existing.is_some() {
             // A rename would replace even a file that is protected from writing.
-            sys::check_writable(dir.as_fd(), &name).on(Operation::Create, path)?;
+            sys::check_writable(dir.fd(), &name).on(Operation::Create, path)?;
         }
-        Ok(Self { path, real, dir, name, existing })
+        let staging_mark = file::Target { entry: dir.entry(&name), dir: None }
+            .staging_mark(engine, Feature::Rename);
+        Ok(Self { path, real, dir, name, existing, staging_mark })
     }
 
     /// Creates the future result. One that replaces a file is private until it is sealed.
-    pub fn create(&self, (dir, name): At<'_>) -> Result<OwnedFd> {
+    pub fn create(&self, entry: LocalEntry<'_>) -> Result<OwnedFd> {
         let mode = if self.existing.is_some() { 0o600 } else { 0o666 };
-        sys::create(dir, name, OFlags::WRONLY | OFlags::EXCL, mode).on(Operation::Create, self.path)
+        sys::create(entry.at().0, entry.name, OFlags::WRONLY | OFlags::EXCL, mode)
+            .on(Operation::Create, self.path)
     }
 
     /// Gives the result the permissions of the file that it replaces, and closes it.
@@ -81,27 +92,34 @@ impl<'a> Target<'a> {
     }
 
     fn inherit(&self, new: Inode<'_>, old: &Metadata) -> sys::Result<()> {
-        const ACL: &std::ffi::CStr = c"system.posix_acl_access";
         let now = new.stat()?;
         let has_group = (now.uid, now.gid) == (old.uid, old.gid)
             || new.set_owner(Some(old.uid), old.gid).is_ok()
             || new.set_owner(None, old.gid).is_ok();
-        match (Inode::Named { dir: self.dir.as_fd(), name: &self.name, follow: false }).xattr(ACL) {
-            Ok(acl) => new.set_xattr(ACL, &acl)?,
+        match self.entry().inode(false).xattr(ACCESS_ACL) {
+            Ok(acl) => new.set_xattr(ACCESS_ACL, &acl)?,
             // It may have got one from its directory.
-            Err(_) => _ = new.remove_xattr(ACL),
+            Err(_) => _ = new.remove_xattr(ACCESS_ACL),
         }
         // Another group must not get the rights of the old one.
         let mode = old.mode & if has_group { 0o777 } else { 0o707 };
         match new.set_mode(mode) {
             // FAT and its like have one mode for all files.
-            Err(_) if now.mode == old.mode => Ok(()),
+            Err(_) if now.mode == old.mode || !self.mount_has(Feature::Modes) => Ok(()),
             set => set,
         }
     }
 
-    pub fn publish(&self, staged: At<'_>) -> Result<()> {
-        let renamed = sys::rename(staged, (self.dir.as_fd(), &self.name), RenameFlags::empty());
+    pub fn entry(&self) -> LocalEntry<'_> {
+        self.dir.entry(&self.name)
+    }
+
+    pub fn mount_has(&self, feature: Feature) -> bool {
+        self.dir.dir.mount().is_none_or(|mount| mount.has(feature, self.dir.fd()))
+    }
+
+    pub fn publish(&self, staged: LocalEntry<'_>) -> Result<()> {
+        let renamed = staged.stat(false).and_then(|own| staged.rename(&own, self.entry()));
         renamed.on(Operation::Create, self.path)
     }
 }

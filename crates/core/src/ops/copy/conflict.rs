@@ -3,12 +3,14 @@
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Copier, Item};
+use super::Copier;
+use super::copier::Item;
+use crate::dir::{LocalEntry, Sameness};
 use crate::error::{Cause, Operation, Result};
 use crate::metadata::Metadata;
-use crate::place::{Entry, is_same};
+use crate::ops::backup::back_up;
 use crate::policy::{Conflict, Event, Resolution};
-use crate::sys::{self, Errno, RenameFlags};
+use crate::sys::{self, Errno};
 
 /// The state of a destination once the policy has had its say.
 pub(super) enum Way {
@@ -31,12 +33,16 @@ impl Copier<'_> {
             Err(errno) => return Err(destination.error(Operation::Stat, errno)),
         };
         let conflict = Conflict {
-            source: item.source,
+            source: item.source.public(),
             source_metadata: *source,
-            destination,
+            destination: destination.public(),
             destination_metadata: existing,
         };
-        match self.policy.conflict(&conflict) {
+        let resolution = self.policy.conflict(&conflict);
+        if item.parent.is_none() && resolution.replaces() {
+            self.operands[item.operand].check_not_folded(self.engine)?;
+        }
+        match resolution {
             Resolution::Skip => Ok(Way::Skip),
             Resolution::UpToDate => Ok(Way::UpToDate),
             Resolution::Fail(error) => Err(error),
@@ -47,7 +53,10 @@ impl Copier<'_> {
             }
             Resolution::Overwrite | Resolution::Unlink => Ok(Way::Occupied(existing)),
             Resolution::Backup(name) => {
-                Ok(Way::Clear { backup: back_up(destination, name.as_bytes())? })
+                if source.identity != existing.identity {
+                    self.check_not_only_name(item, source, &existing)?;
+                }
+                Ok(Way::Clear { backup: back_up(destination, &existing, name.as_bytes())? })
             }
         }
     }
@@ -62,40 +71,23 @@ impl Copier<'_> {
         let is_other_name = source.links > 1
             && source.identity == existing.identity
             && item.source.stat(false).is_ok_and(|own| own.identity == source.identity)
-            && !item.source.is_same_name(&item.destination);
-        match is_same((item.source, source), (item.destination, existing)) && !is_other_name {
+            && !item.source.public().is_same_name(&item.destination.public());
+        let sameness =
+            self.engine.overlap.compare((item.source, source), (item.destination, existing));
+        match sameness == Sameness::Same && !is_other_name {
             true => Err(item.error(Operation::Copy, Cause::SameFile)),
             false => Ok(()),
         }
     }
 
-    pub(super) fn unlink(&self, entry: Entry<'_>, existing: &Metadata) -> Result<()> {
+    pub(super) fn unlink(&self, entry: LocalEntry<'_>, existing: &Metadata) -> Result<()> {
         match sys::unlink(entry.at().0, entry.name) {
-            Ok(()) => self.engine.run.emit(Event::Removed { entry, kind: existing.kind }),
+            Ok(()) => {
+                self.engine.run.emit(Event::Removed { entry: entry.public(), kind: existing.kind })
+            }
             Err(Errno::NOENT) => {}
             Err(errno) => return Err(entry.error(Operation::Remove, errno)),
         }
         Ok(())
-    }
-}
-
-/// Renames an entry to `name` in its directory, and returns how to reach it there.
-pub(in crate::ops) fn back_up(entry: Entry<'_>, name: &[u8]) -> Result<Option<CString>> {
-    let renamed = entry.sibling(name).and_then(|backup| {
-        sys::rename(entry.at(), (entry.parent.fd(), &backup), RenameFlags::empty())?;
-        Ok(backup)
-    });
-    match renamed {
-        Err(Errno::NOENT) => Ok(None),
-        _ => renamed.map(Some).map_err(|errno| entry.error(Operation::Backup, errno)),
-    }
-}
-
-/// Gives a backup its name again, after the entry that was to replace it failed.
-pub(in crate::ops) fn restore(run: &crate::run::Run<'_>, entry: Entry<'_>, backup: &CString) {
-    let backup = entry.parent.entry(backup);
-    match sys::rename(backup.at(), entry.at(), RenameFlags::empty()) {
-        Ok(()) => run.emit(Event::Restored { backup, destination: entry }),
-        Err(errno) => _ = run.fail(backup.error_to(entry, Operation::Rename, errno)),
     }
 }

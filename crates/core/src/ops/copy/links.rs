@@ -1,127 +1,152 @@
-//! Hard links: where the first name of each inode was copied to.
+//! Keeping hard links: the first name of a file is copied, and the others are linked to that copy.
 
-use std::collections::HashMap;
-use std::ffi::CString;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::ffi::CStr;
 
-use crate::error::{Cause, Error, IntoCause, Operation, Result};
-use crate::file::Engine;
-use crate::metadata::{Identity, Timestamp};
-use crate::place::{Dir, Entry};
-use crate::run::lock;
-use crate::team::{Claimed, Ownership};
+use super::copier::Item;
+use super::{Copier, Follow, Method};
+use crate::dir::{FileId, LocalEntry};
+use crate::engine::Engine;
+use crate::error::{Operation, Result};
+use crate::file::{Claim, FirstName, Input, Location, Scratch, first_difference, link_target};
+use crate::metadata::{Kind, Metadata};
+use crate::names::temporary_name;
+use crate::policy::Event;
+use crate::sys::{self, Errno};
 
-/// An inode and, where that matters, its size and time of modification.
-pub(in crate::ops) type Key = (Identity, Option<(u64, Timestamp)>);
-
-/// An entry, without a descriptor.
-#[derive(Clone)]
-pub(in crate::ops) struct Location {
-    pub dir: Arc<Dir>,
-    pub name: CString,
-    pub final_name: Option<CString>,
-}
-
-enum Slot {
-    /// A worker is copying it, and other names wait.
-    Claimed,
-    Copied {
-        location: Location,
-        names_left: u64,
-    },
-}
-
-#[derive(Default)]
-pub(in crate::ops) struct Links {
-    slots: Mutex<HashMap<Key, Slot>>,
-    settled: Condvar,
-}
-
-pub(in crate::ops) enum Claim<'a> {
-    /// This is the first name, or the first whose copy did not fail.
-    First(First<'a>),
+/// Which of a file's names this is.
+pub(super) enum Name<'a> {
+    /// Its other names do not matter.
+    Only,
+    /// The first, and how many more are expected.
+    First(FirstName<'a, Location>, u64),
     Later(Location),
 }
 
-/// The right to copy an inode. Dropped without [`First::copied`], it passes to the next name.
-pub(in crate::ops) enum First<'a> {
-    Here(Right<'a>),
-    InTeam(Ownership<'a>),
+impl Name<'_> {
+    /// Lets later names link to `copy`.
+    pub fn copied(self, copy: LocalEntry<'_>) {
+        if let Name::First(first, names_left) = self {
+            first.copied(Some(Location::of(copy)), names_left);
+        }
+    }
 }
 
-pub(in crate::ops) struct Right<'a> {
-    links: &'a Links,
-    key: Key,
-    outcome: Option<Slot>,
-}
-
-impl Links {
-    /// Whether an earlier name of this inode has been copied.
-    pub(in crate::ops) fn knows(&self, key: Key) -> bool {
-        lock(&self.slots).contains_key(&key)
+impl Copier<'_> {
+    pub(super) fn tracks_links(&self, item: Item<'_>, metadata: &Metadata) -> bool {
+        // A move removes names between its copies, so the last one may have a count of one.
+        let had_links = || {
+            self.observer.is_some() && self.coordinator.links.knows(|| self.file_id(item, metadata))
+        };
+        self.options.preserve.links
+            && self.options.method != Method::HardLink
+            && (metadata.links > 1 || item.follow || had_links())
     }
 
-    /// Claims the inode of `source`, and waits if another name of it is being copied.
-    pub(in crate::ops) fn claim<'a>(
-        &'a self,
-        engine: &Engine<'a>,
-        source: Entry<'_>,
-        key: Key,
-    ) -> Result<Claim<'a>> {
-        let Some(team) = engine.run.job.team else { return Ok(self.claim_here(key)) };
-        match team.claim(engine, (source, key.0), key.1) {
-            None => Err(source.error(Operation::Copy, Cause::Stopped)),
-            Some(Claimed::First(ownership)) => Ok(Claim::First(First::InTeam(ownership))),
-            Some(Claimed::Later(copy)) => match copy.reach(engine) {
-                Ok(open) => {
-                    Ok(Claim::Later(Location { dir: open.dir, name: copy.name, final_name: None }))
+    fn file_id(&self, item: Item<'_>, metadata: &Metadata) -> FileId {
+        let id = self.coordinator.file_id(item.source, metadata);
+        // A move must not link to the copy of an earlier state, and then remove the later one.
+        if self.observer.is_some() { id.in_state(metadata) } else { id }
+    }
+
+    /// Finds out which name this is, and waits if an earlier one is being copied.
+    pub(super) fn claim(
+        &self,
+        item: Item<'_>,
+        metadata: &Metadata,
+        scratch: &mut Scratch,
+    ) -> Result<Name<'_>> {
+        if !self.tracks_links(item, metadata) {
+            return Ok(Name::Only);
+        }
+        let mut id = self.file_id(item, metadata);
+        // When links are followed, any number of names may lead to one file. Across operands, one
+        // name may also come twice.
+        let is_counted = self.options.follow == Follow::Never
+            && self.operands.len() == 1
+            && self.observer.is_none()
+            && id.is_certain;
+        loop {
+            match self.coordinator.claim(&id)? {
+                Claim::First(first) => {
+                    return Ok(Name::First(
+                        first,
+                        if is_counted { metadata.links - 1 } else { u64::MAX },
+                    ));
                 }
-                Err(errno) => Err(Error::new(Operation::Stat, copy.path(), errno.into_cause())
-                    .with_detail("it is the copy of another name of a hard link")),
-            },
+                Claim::Later(Some(copy))
+                    if id.is_certain || self.has_same_data(item, metadata, &copy, scratch) =>
+                {
+                    return Ok(Name::Later(copy));
+                }
+                Claim::Later(_) => id.variant += 1,
+            }
         }
     }
 
-    fn claim_here(&self, key: Key) -> Claim<'_> {
-        let is_claimed = |slots: &mut HashMap<_, _>| matches!(slots.get(&key), Some(Slot::Claimed));
-        let slots = self.settled.wait_while(lock(&self.slots), is_claimed);
-        let mut slots = slots.unwrap_or_else(PoisonError::into_inner);
-        let Some(Slot::Copied { location, names_left }) = slots.get_mut(&key) else {
-            slots.insert(key, Slot::Claimed);
-            return Claim::First(First::Here(Right { links: self, key, outcome: None }));
+    /// Whether `copy` is sure to hold what the source does.
+    fn has_same_data(
+        &self,
+        item: Item<'_>,
+        metadata: &Metadata,
+        copy: &Location,
+        scratch: &mut Scratch,
+    ) -> bool {
+        let Engine { run, dirs, flow, .. } = self.engine;
+        let compare = |copy: LocalEntry<'_>| match metadata.kind {
+            Kind::Symlink => Ok(link_target(item.source)? == link_target(copy)?),
+            Kind::File => {
+                let source = Input::open(self.engine, item.source, Kind::File, item.follow)?;
+                let copy = Input::open(self.engine, copy, Kind::File, true)?;
+                let found = first_difference(
+                    (run, flow),
+                    [&source, &copy],
+                    (u64::MAX, false),
+                    &mut scratch.buffer,
+                );
+                Ok(found?.is_none())
+            }
+            _ => Ok(true),
         };
-        let location = location.clone();
-        *names_left -= 1;
-        if *names_left == 0 {
-            slots.remove(&key);
-        }
-        Claim::Later(location)
+        copy.with(dirs, compare).unwrap_or(false)
+    }
+
+    /// Links `destination` to the copy of an earlier name, replacing whatever is in the way.
+    pub(super) fn link_to_copy(&self, first: &Location, destination: LocalEntry<'_>) -> Result<()> {
+        first.with(&self.engine.dirs, |first| {
+            let link = |name: &CStr| first.link_as(destination.parent.entry(name), false);
+            let linked = match link(destination.name) {
+                Err(Errno::EXIST) => destination.stat(false).and_then(|old| {
+                    if first.stat(false).is_ok_and(|first| first.is_same_file(&old)) {
+                        return Ok(());
+                    }
+                    make_name(destination, true, link)?;
+                    self.engine
+                        .run
+                        .emit(Event::Removed { entry: destination.public(), kind: old.kind });
+                    Ok(())
+                }),
+                linked => linked,
+            };
+            linked.map_err(|errno| first.error_to(destination, Operation::MakeLink, errno))
+        })
     }
 }
 
-impl First<'_> {
-    /// Records the copy. The record is dropped after `names_left` more names.
-    pub fn copied(self, entry: Entry<'_>, names_left: u64) {
-        let mut right = match self {
-            First::Here(right) => right,
-            First::InTeam(ownership) => return ownership.settle(entry, names_left),
-        };
-        let location = Location {
-            dir: Arc::clone(&entry.parent.dir),
-            name: entry.name.into(),
-            final_name: entry.final_name.map(Into::into),
-        };
-        right.outcome = Some(Slot::Copied { location, names_left: names_left.max(1) });
+/// Makes a link. With `replace`, an entry that is in the way is replaced atomically.
+pub(super) fn make_name(
+    destination: LocalEntry<'_>,
+    replace: bool,
+    make: impl Fn(&CStr) -> sys::Result<()>,
+) -> sys::Result<()> {
+    match make(destination.name) {
+        Err(Errno::EXIST) if replace => {}
+        result => return result,
     }
-}
-
-impl Drop for Right<'_> {
-    fn drop(&mut self) {
-        let mut slots = lock(&self.links.slots);
-        match self.outcome.take() {
-            Some(slot) => slots.insert(self.key, slot),
-            None => slots.remove(&self.key),
-        };
-        self.links.settled.notify_all();
-    }
+    let temporary = destination.sibling(temporary_name('.').as_bytes())?;
+    let temporary = destination.parent.entry(&temporary);
+    make(temporary.name)?;
+    let renamed = temporary.stat(false).and_then(|own| temporary.rename(&own, destination));
+    // A rename between two names of one inode succeeds and leaves both.
+    let _ = temporary.unlink();
+    renamed
 }

@@ -27,7 +27,7 @@ fn old_nfs(site: &Site, feature: &str) -> Option<Finding> {
     })
 }
 
-impl Sides<'_> {
+impl<'s> Sides<'s> {
     fn is_one_filesystem(&self) -> bool {
         match (&self.from.mount, &self.to.mount) {
             (Some(from), Some(to)) => from.device == to.device,
@@ -85,10 +85,11 @@ impl Sides<'_> {
         if self.from.filesystem != self.to.filesystem && !self.is_one_filesystem() {
             return Some(self.different_filesystems());
         }
-        let [from, to] = [self.from, self.to].map(|site| Side::new(site.dir.fd(), site.filesystem));
+        let side = |site: &'s Site| Some(Side::new(site.dir.fd(), site.dir.dir.mount()?));
+        let (from, to) = (side(self.from)?, side(self.to)?);
         Some(match from.no_offload_to(&to)? {
             NoOffload::OldKernel => {
-                Finding::no("copy_file_range can lose data before Linux 5.3, or 5.6 on CephFS")
+                Finding::no("copy_file_range can lose data on CephFS before Linux 5.6")
                     .cured_by("use a newer kernel")
             }
             NoOffload::DifferentStorage => self.different_filesystems(),
@@ -134,10 +135,10 @@ impl Sides<'_> {
                 Finding::unknown("the sample is smaller than one object")
                     .cured_by("name a larger file in the source")
             }
-            Err(Obstacle::LayoutsDiffer) => {
-                Finding::no("the layouts differ, and this client may not set one")
-                    .cured_by("give the client the p right, or both folders one ceph.dir.layout")
-            }
+            Err(Obstacle::LayoutsDiffer) => Finding::no(
+                "the layouts differ, and this client may not set one",
+            )
+            .cured_by("give the client the p right, or both directories one ceph.dir.layout"),
             Ok(_) => Finding::no("the storage nodes refused to copy an object"),
         }
     }

@@ -6,12 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use super::Storage;
+use crate::dir::{Cursor, LocalEntry, OpenDir, Order, c_path};
+use crate::engine::Engine;
 use crate::error::{Operation, Result};
-use crate::file::{Engine, Input};
+use crate::file::Input;
 use crate::metadata::Kind;
-use crate::place::{Cursor, OpenDir, Order, temporary_name};
+use crate::names::temporary_name;
 use crate::storage::Filesystem;
-use crate::sys::{self, Errno, Mount, OFlags};
+use crate::sys::{self, Errno, MountInfo, OFlags};
 
 /// Requests whose median time is the round trip.
 const PINGS: usize = 9;
@@ -24,7 +26,7 @@ pub(super) struct Site {
     file: Option<CString>,
     pub device: u64,
     pub filesystem: Filesystem,
-    pub mount: Option<Mount>,
+    pub mount: Option<MountInfo>,
 }
 
 /// A file that a trial reads or writes.
@@ -63,8 +65,8 @@ impl Site {
             Some(Kind::Directory) => path.to_owned(),
             // A link may lead to a file on another filesystem.
             Some(_) if entry.stat(false).is_ok_and(|own| own.is_symlink()) => {
-                let target = std::fs::canonicalize(entry.path()).unwrap_or_else(|_| entry.path());
-                let target = crate::place::c_path(&target, Operation::Stat)?;
+                let target = sys::real_path(&entry.path()).unwrap_or_else(|_| entry.path());
+                let target = c_path(&target, Operation::Stat)?;
                 working.entry(&target).sibling(b".").map_err(failed)?
             }
             _ => entry.sibling(b".").map_err(failed)?,
@@ -117,7 +119,7 @@ impl Site {
         if let Ok(fd) = sys::create_unnamed(self.dir.fd()) {
             return Ok(Specimen { fd, _name: None });
         }
-        let name = CString::new(temporary_name()).unwrap_or_default();
+        let name = temporary_name('.');
         let fd = sys::create(self.dir.fd(), &name, OFlags::RDWR | OFlags::EXCL, 0o600)?;
         Ok(Specimen { fd, _name: Some(ScratchName(&self.dir, name)) })
     }
@@ -164,7 +166,7 @@ impl Site {
 fn keep_larger(
     best: &mut Option<(u64, OwnedFd)>,
     engine: &Engine<'_>,
-    entry: crate::Entry<'_>,
+    entry: LocalEntry<'_>,
     follow: bool,
 ) -> u64 {
     let Ok(Input { fd, metadata, .. }) = Input::open(engine, entry, Kind::File, follow) else {

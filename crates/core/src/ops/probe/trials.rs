@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::causes::Sides;
 use super::site::{Site, Specimen};
 use super::{Answer, Finding};
-use crate::file::Engine;
-use crate::range::{DataOptions, Ends, Transfer};
+use crate::engine::Engine;
+use crate::error::{Cause, IntoCause};
+use crate::range::{Buffer, DataOptions, FilePair, Transfer};
 use crate::report::Bytes;
 use crate::storage::{Filesystem, ceph};
 use crate::sys::{self, Errno};
@@ -29,23 +30,13 @@ pub(super) struct Trials<'a> {
     sample: Option<Specimen<'a>>,
 }
 
-fn write_all_at(fd: BorrowedFd<'_>, mut data: &[u8], mut at: u64) -> sys::Result<()> {
-    while !data.is_empty() {
-        match sys::write_at(fd, data, at)? {
-            0 => return Err(Errno::NOSPC),
-            len => (data, at) = (&data[len..], at + len as u64),
-        }
-    }
-    Ok(())
-}
-
 /// A scratch file with `len` bytes, or a sample's, at `offset`, of data that does not compress.
 fn scratch_with_data(site: &Site, offset: u64, len: Option<u64>) -> sys::Result<Specimen<'_>> {
     let next = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
     let data = std::iter::successors(Some(1), next).map(|state| (state >> 56) as u8);
     let file = site.scratch()?;
     let len = len.unwrap_or_else(|| sample_len(site, file.fd()));
-    write_all_at(file.fd(), &data.take(len as usize).collect::<Vec<_>>(), offset)?;
+    sys::write_all_at(file.fd(), &data.take(len as usize).collect::<Vec<_>>(), offset)?;
     // Some filesystems share and count only blocks that have been written out.
     sys::sync(file.fd())?;
     Ok(file)
@@ -124,16 +115,16 @@ impl<'a> Trials<'a> {
         source: BorrowedFd<'_>,
         len: u64,
         destination: BorrowedFd<'_>,
-    ) -> Result<Bytes, crate::Cause> {
+    ) -> Result<Bytes, Cause> {
         let Engine { run, flow, .. } = self.engine;
-        let source_metadata = &sys::stat(source).map_err(crate::error::IntoCause::into_cause)?;
+        let source_metadata = &sys::stat(source).map_err(IntoCause::into_cause)?;
         let (to, mut route) = ((destination, self.sides.to.device), None);
-        let ends = Ends::new(run, (source, source_metadata), to, &mut route);
+        let ends = FilePair::new(run, (source, source_metadata), to, &mut route);
         ends.route.share_refused.store(true, Relaxed);
         let transfer = Transfer::new(run, flow, ends, DataOptions::default());
         let copied = match len == source_metadata.size {
-            true => transfer.whole(&mut Vec::new()),
-            false => transfer.part(0..len, 0, &mut Vec::new()),
+            true => transfer.whole(&mut Buffer::default()),
+            false => transfer.part(0..len, 0, &mut Buffer::default()),
         };
         copied.map_err(|fault| fault.cause)
     }

@@ -1,160 +1,129 @@
-//! Finding which attributes of an entry are wrong, and mending them without touching its data.
+//! Which of a source's attributes a destination can keep, and which of those an entry lacks.
 
-use std::ffi::CString;
-use std::os::fd::AsFd;
-use std::sync::Mutex;
+use super::syncer::{Item, Syncer};
+use crate::end::{At, Destination, Flaws, Source, TimeMatch};
+use crate::error::Result;
+use crate::feature::Feature;
+use crate::file::{Attributes, Keep, Preserve};
+use crate::metadata::Metadata;
+use crate::sys::Errno;
+use crate::xattrs::{NFS4_ACL, Xattrs, ZFS_ACL, feature_of, is_acl, is_trivial_acl};
 
-use super::staging::Staged;
-use super::{Item, Syncer};
-use crate::error::{Operation, Result};
-use crate::file::{Attributes, Preserve, Subject};
-use crate::metadata::{Kind, Metadata, Timestamp};
-use crate::ops::pair::{Xattrs, apparent_granule, granule_of, is_same_time};
-use crate::policy::Event;
-use crate::run::lock;
-use crate::sys::{self, Errno, Inode, OFlags};
-
-/// A time that every filesystem can hold, and that any rounding changes.
-const AWKWARD_TIME: Timestamp = Timestamp { seconds: 1_000_000_001, nanos: 123_456_789 };
-
-/// Knows what this user and these filesystems can keep, so that nothing else counts as a flaw.
-pub(super) struct Judge {
-    pub user: u32,
-    groups: Vec<u32>,
-    /// The step in which each device keeps times, where that had to be measured.
-    granules: Mutex<Vec<(u64, Option<i128>)>>,
-}
-
-/// What is wrong with an entry besides its data; at least its time.
-pub(super) struct Flaws {
-    found: Metadata,
-    beyond_time: bool,
-    surplus_xattrs: Vec<CString>,
-}
-
-impl Flaws {
-    pub fn go_beyond_time(&self) -> bool {
-        self.beyond_time
-    }
-}
-
-impl Judge {
-    pub fn new() -> Self {
-        let (user, groups) = sys::credentials();
-        Self { user, groups, granules: Mutex::default() }
+impl<S: Source, D: Destination> Syncer<'_, S, D> {
+    /// Whether the destination has `feature`. If not, a notice says so.
+    pub(super) fn keeps(&self, at: At<'_, D::Dir>, feature: Feature) -> bool {
+        let keeps = self.destination.keeps(at, feature);
+        if !keeps {
+            self.run.notice(feature, at.entry());
+        }
+        keeps
     }
 
-    /// Gives an entry's owner rights that a change needs. Returns whether its mode was changed; if
-    /// that is refused then so is the change, which says so.
-    pub fn lend(&self, inode: Inode<'_>, found: &Metadata, rights: u32) -> bool {
-        self.user != 0
-            && found.mode & rights != rights
-            && inode.set_mode(found.mode | rights).is_ok()
+    pub(super) fn all_attributes(source: &Metadata, xattrs: Xattrs) -> Attributes {
+        let mut preserve = Preserve::all().xattrs(Keep::Required);
+        preserve.needs_room_for_xattrs = true;
+        Attributes { metadata: *source, xattrs, preserve }
+    }
+
+    /// The attributes of a source that the destination can keep. All of those are required.
+    pub(super) fn keepable(
+        &self,
+        item: Item<'_, S, D>,
+        at: At<'_, D::Dir>,
+        source: &Metadata,
+        xattrs: Xattrs,
+    ) -> Attributes {
+        let mut attributes = Self::all_attributes(source, xattrs);
+        let Attributes { preserve, xattrs, .. } = &mut attributes;
+        if source.is_symlink() && !self.keeps(at, Feature::SymlinkAttributes) {
+            return Attributes {
+                metadata: *source,
+                xattrs: Xattrs::default(),
+                preserve: Preserve::nothing(),
+            };
+        }
+        // What is made in a new directory gets that directory's owner, so no trial is needed for it.
+        let gets_owner = item.parent.is_some_and(|pair| {
+            pair.is_new && (pair.found.uid, pair.found.gid) == (source.uid, source.gid)
+        });
+        if !gets_owner && !self.keeps(at, Feature::Owners) {
+            (preserve.owner, preserve.loses_owner) = (Keep::No, true);
+        }
+        if !source.is_symlink() && !self.keeps(at, Feature::Modes) {
+            preserve.mode = Keep::No;
+        }
+        if !self.keeps(at, if source.is_dir() { Feature::DirectoryTimes } else { Feature::Times }) {
+            preserve.times = Keep::No;
+        } else if self.keeps(at, Feature::ExactTimes)
+            && !self.destination.holds_time(at, source.modified)
+        {
+            self.run.notice(Feature::ExactTimes, at.entry());
+        }
+        let group_rights = xattrs.group_rights();
+        xattrs.retain(|name, value| match feature_of(name) {
+            Some(feature) if is_trivial_acl(name, value) => self.destination.keeps(at, feature),
+            Some(feature) if is_acl(name) && preserve.mode == Keep::No => {
+                self.run.notice(feature, at.entry());
+                false
+            }
+            feature => feature.is_none_or(|feature| self.keeps(at, feature)),
+        });
+        // Without its ACL, the mask in the group's bits would give the group more than it had.
+        if let (Some(rights), None) = (group_rights, xattrs.group_rights()) {
+            attributes.metadata.mode &= !0o070 | rights;
+        }
+        attributes
+    }
+
+    /// What is wrong with the attributes of an entry, whose metadata is `found`, and those that it
+    /// should have. The destination is asked what it keeps only once something differs.
+    pub(super) fn flaws(
+        &self,
+        item: Item<'_, S, D>,
+        (at, found): (At<'_, D::Dir>, &Metadata),
+        (source, xattrs): (&Metadata, &Xattrs),
+    ) -> Result<Option<(Attributes, Flaws)>> {
+        let mut own = match self.destination.xattrs(at) {
+            // Its mode keeps even its owner from reading them. Those it should have are set anew.
+            Err(error) if error.cause().is(Errno::ACCESS) => None,
+            own => Some(own?),
+        };
+        // An NFSv4 ACL that the destination has inherited cannot be removed, only replaced.
+        let is_comparable =
+            |name: &_| ![NFS4_ACL, ZFS_ACL].contains(&name) || xattrs.get(name).is_some();
+        own.iter_mut().for_each(|own| own.retain(|name, _| is_comparable(name)));
+        let has_time =
+            || self.destination.match_time(at, found, source.modified) != TimeMatch::Different;
+        let goes_beyond_time = |own: &Option<Xattrs>, (source, preserve), xattrs: &Xattrs| {
+            !own.as_ref().is_some_and(|own| own.is_like(xattrs))
+                || !self.has_owner_and_mode(found, source, preserve)
+        };
+        if !goes_beyond_time(&own, (source, Preserve::all()), xattrs) && has_time() {
+            return Ok(None);
+        }
+        let wanted = self.keepable(item, at, source, xattrs.clone());
+        let can_change =
+            |name: &_| feature_of(name).is_none_or(|feature| self.destination.keeps(at, feature));
+        own.iter_mut().for_each(|own| own.retain(|name, _| can_change(name)));
+        let beyond_time = wanted.preserve != Preserve::nothing()
+            && goes_beyond_time(&own, (&wanted.metadata, wanted.preserve), &wanted.xattrs);
+        if !beyond_time && (wanted.preserve.times == Keep::No || has_time()) {
+            return Ok(None);
+        }
+        let surplus_xattrs =
+            own.iter().flat_map(|own| own.beyond(&wanted.xattrs)).map(Into::into).collect();
+        Ok(Some((wanted, Flaws { found: *found, beyond_time, surplus_xattrs })))
     }
 
     /// Only root can give a file away, and a copy with another owner has no set-id bits.
-    fn has_owner_and_mode(&self, source: &Metadata, found: &Metadata) -> bool {
+    fn has_owner_and_mode(&self, found: &Metadata, source: &Metadata, preserve: Preserve) -> bool {
+        let user = self.destination.user();
         let same_owner = (source.uid, source.gid) == (found.uid, found.gid);
-        let can_set_group = found.uid == self.user && self.groups.contains(&source.gid);
-        let can_mend = self.user == 0 || source.gid != found.gid && can_set_group;
+        let can_set_group = found.uid == user.uid && user.groups.contains(&source.gid);
+        let can_mend = preserve.owner != Keep::No
+            && (user.uid == 0 || source.gid != found.gid && can_set_group);
         let mode = if same_owner { source.mode } else { source.mode & 0o777 };
-        (same_owner || !can_mend) && (found.mode == mode || found.is_symlink())
-    }
-}
-
-impl Syncer<'_> {
-    /// The attributes of `source`, on their way to an entry that may have any.
-    pub(super) fn attributes<'a>(
-        &'a self,
-        source: Subject<'a>,
-        metadata: &'a Metadata,
-        destination: Subject<'a>,
-    ) -> Attributes<'a> {
-        Attributes {
-            run: &self.engine.run,
-            preserve: Preserve::all(),
-            source,
-            metadata,
-            destination,
-            lent_mode: 0,
-            withheld_mode: 0,
-            may_have_acl: true,
-        }
-    }
-
-    pub(super) fn has_same_time(
-        &self,
-        item: Item<'_>,
-        source: &Metadata,
-        found: &Metadata,
-    ) -> bool {
-        is_same_time(source.modified, found.modified, || {
-            let device = found.identity.device;
-            let mut known = lock(&self.judge.granules);
-            let index = known.iter().position(|known| known.0 == device).unwrap_or_else(|| {
-                known.push((device, self.measure_granule(item, device)));
-                known.len() - 1
-            });
-            known[index].1.unwrap_or_else(|| apparent_granule(found))
-        })
-    }
-
-    /// Sees what becomes of a time on a scratch file beside `item`.
-    fn measure_granule(&self, item: Item<'_>, device: u64) -> Option<i128> {
-        let staged = Staged::unique(item.destination.filter(|_| !self.options.dry_run)?);
-        let entry = staged.entry();
-        self.touch(item);
-        let file =
-            sys::create(entry.at().0, entry.name, OFlags::WRONLY | OFlags::EXCL, 0o600).ok()?;
-        let kept = Inode::Open(file.as_fd())
-            .set_times(AWKWARD_TIME, AWKWARD_TIME)
-            .and_then(|()| sys::stat_uncached(file.as_fd(), c"", false));
-        drop(file);
-        staged.discard();
-        let kept = kept.ok().filter(|kept| kept.identity.device == device)?.modified;
-        let granule = granule_of(kept);
-        is_same_time(AWKWARD_TIME, kept, || granule).then_some(granule)
-    }
-
-    /// Compares the attributes of an entry, whose metadata is `found`, with its source's.
-    pub(super) fn flaws(
-        &self,
-        item: Item<'_>,
-        attributes: &Attributes<'_>,
-        found: &Metadata,
-    ) -> Result<Option<Flaws>> {
-        let Attributes { source, metadata, destination, .. } = *attributes;
-        let wanted =
-            Xattrs::read(source.inode).map_err(|e| source.entry.error(Operation::ReadXattr, e))?;
-        let (same_xattrs, surplus_xattrs) = match Xattrs::read(destination.inode) {
-            Ok(own) => (own.is_like(&wanted), own.beyond(&wanted).cloned().collect()),
-            // Its mode keeps even its owner from reading them. Those it should have are set anew.
-            Err(Errno::ACCESS) => (false, destination.inode.xattr_names().unwrap_or_default()),
-            Err(errno) => return Err(destination.entry.error(Operation::ReadXattr, errno)),
-        };
-        let beyond_time = !same_xattrs || !self.judge.has_owner_and_mode(metadata, found);
-        let is_flawed = beyond_time || !self.has_same_time(item, metadata, found);
-        Ok(is_flawed.then_some(Flaws { found: *found, beyond_time, surplus_xattrs }))
-    }
-
-    /// Returns whether the entry now has all that was required.
-    pub(super) fn mend(&self, attributes: &Attributes<'_>, flaws: &Flaws) -> bool {
-        let Subject { entry, inode } = attributes.destination;
-        if !flaws.beyond_time {
-            return attributes.apply_times();
-        }
-        // Changing extended attributes takes the right to write.
-        if matches!(flaws.found.kind, Kind::File | Kind::Directory) {
-            self.judge.lend(inode, &flaws.found, 0o200);
-        }
-        for name in &flaws.surplus_xattrs {
-            if let Err(errno) = inode.remove_xattr(name)
-                && errno != Errno::NODATA
-            {
-                let error = entry.error(Operation::SetXattr, errno);
-                self.engine.run.emit(Event::Warning(&error.with_detail(name.to_string_lossy())));
-            }
-        }
-        attributes.apply() & attributes.apply_times()
+        (same_owner || !can_mend)
+            && (found.mode == mode || found.is_symlink() || preserve.mode == Keep::No)
     }
 }

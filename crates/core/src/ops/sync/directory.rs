@@ -1,273 +1,147 @@
 //! A pair of directories: opening or making the destination, and finishing it after its contents.
 
-mod terms;
-
-use std::ffi::{CStr, CString};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
-pub(super) use terms::PairTerms;
-
-use super::{Change, Folder, Item, Syncer, staging};
-use crate::error::{Cause, Operation, Result};
-use crate::file::{Attributes, Engine, Subject, passes_on_acl};
+use super::syncer::{Directory, Item, Pair, Pass, Syncer};
+use crate::difference::Change;
+use crate::dir::{Turn, queue_limit};
+use crate::end::{At, Destination, Source};
+use crate::error::{Operation, Result};
 use crate::filter::Scope;
-use crate::metadata::{Identity, Kind, Metadata};
-use crate::ops::lanes_between;
-use crate::ops::pair::{Index, listing_order, reopen};
-use crate::place::{Dir, Entry, Listing, OpenDir, Order};
-use crate::run::lock;
-use crate::sys::{self, Errno, Inode};
-use crate::tree::{Turn, Visit};
+use crate::metadata::{Kind, Metadata};
+use crate::ops::pair::TreePath;
+use crate::sys::Errno;
+use crate::tree::Visit;
+use crate::xattrs::Xattrs;
 
-pub(super) struct Pair {
-    source: Arc<Dir>,
-    metadata: Metadata,
-    /// `None` in a dry run, if it would have been created.
-    pub destination: Option<Target>,
-    pub scope: Scope,
-    pub order: Order,
-    /// The identity of the topmost destination.
-    top: Option<Identity>,
-    /// The source's names, which wait here while the destination is pruned.
-    pub waiting: Mutex<Option<Listing>>,
-    /// The names that the destination had.
-    pub present: OnceLock<Index>,
-    /// Staged names that an entry of the source may resume from.
-    pub resumable: OnceLock<Vec<CString>>,
-}
-
-pub(super) struct Target {
-    dir: Arc<Dir>,
-    /// As it was found or made.
-    pub metadata: Metadata,
-    pub is_new: bool,
-    /// Set before the first change to its names, to whether its owner was lent rights for that.
-    touched: OnceLock<bool>,
-    passes_on_acl: OnceLock<bool>,
-}
-
-impl Pair {
-    pub fn open(&self, engine: &Engine<'_>) -> Result<(OpenDir, Option<OpenDir>)> {
-        let destination = self.destination.as_ref().map(|target| reopen(engine, &target.dir));
-        Ok((reopen(engine, &self.source)?, destination.transpose()?))
-    }
-
-    pub fn is_pruning(&self) -> bool {
-        lock(&self.waiting).is_some()
-    }
-
-    pub fn lacks(&self, name: &CStr) -> bool {
-        self.present.get().is_some_and(|present| present.lacks(name))
-    }
-
-    pub fn can_resume(&self, entry: Entry<'_>) -> bool {
-        let owner = Some(staging::owner(entry));
-        self.resumable.get().into_iter().flatten().any(|name| staging::owner_of(name) == owner)
-    }
-}
-
-impl Item<'_> {
-    pub fn target(&self) -> Option<&Target> {
-        self.parent?.destination.as_ref()
-    }
-
-    /// Whether an entry that is made here inherits an access control list.
-    pub fn inherits_acl(&self) -> bool {
-        self.target().zip(self.destination).is_none_or(|(target, entry)| {
-            *target.passes_on_acl.get_or_init(|| passes_on_acl(Inode::Open(entry.parent.fd())))
-        })
-    }
-
-    /// What has this entry's name in the destination.
-    pub fn existing(&self) -> Result<Option<Metadata>> {
-        let may_exist = |entry: &Entry<'_>| !self.parent.is_some_and(|pair| pair.lacks(entry.name));
-        let Some(entry) = self.destination.filter(may_exist) else { return Ok(None) };
-        match entry.stat(false) {
-            Err(Errno::NOENT) => Ok(None),
-            found => found.map(Some).map_err(|errno| entry.error(Operation::Stat, errno)),
-        }
-    }
-}
-
-impl Syncer<'_> {
-    /// Comes before any change to the names in an item's directory.
-    pub(super) fn touch(&self, item: Item<'_>) {
-        if let Some((target, entry)) = item.target().zip(item.destination) {
-            let dir = Inode::Open(entry.parent.fd());
-            target.touched.get_or_init(|| self.judge.lend(dir, &target.metadata, 0o700));
-        }
-    }
-
+impl<S: Source, D: Destination> Syncer<'_, S, D> {
     pub(super) fn enter(
         &self,
-        item: Item<'_>,
+        item: Item<'_, S, D>,
         mut scope: Scope,
         turn: &mut Turn<'_>,
-    ) -> Result<Visit<Folder>> {
-        let Engine { run, dirs, .. } = self.engine;
-        let opened = dirs.open(item.source, false).or_else(|errno| {
-            // A directory that cannot be read is itself still synced.
-            let opened = dirs.open_unlisted(item.source, false).map_err(|_| errno)?;
-            if scope.takes_all_names() {
-                run.fail(item.source.error(Operation::List, errno));
-                scope = Scope::NOTHING;
-            }
-            Ok(opened)
-        });
-        let (source, metadata) = opened.map_err(|errno| match errno {
-            Errno::NOTDIR | Errno::LOOP => item.source.error(Operation::List, Cause::Changed),
-            _ => item.source.error(Operation::List, errno),
-        })?;
-        let top = item.parent.and_then(|parent| parent.top);
-        if top == Some(metadata.identity) {
-            return Err(item.source.error(Operation::Sync, Cause::IntoItself));
-        }
-        let device = metadata.identity.device;
-        if self.options.one_file_system && device != self.operands.metadata.identity.device {
+    ) -> Result<Visit<Directory<S::Dir, D::Dir>>> {
+        let (source, metadata) = self.source.enter(item.source)?;
+        let top_device = item.parent.map_or(metadata.identity.device, |parent| parent.top_device);
+        if self.options.one_file_system && metadata.identity.device != top_device {
             scope = Scope::NOTHING;
         }
-        let destination = match item.existing()? {
-            Some(existing) if existing.is_dir() => {
+        let path = item.parent.map_or_else(TreePath::default, |it| it.path.join(item.source.name));
+        let (opened, is_new) = match (self.existing(item)?, item.destination) {
+            (Some(existing), Some(at)) if existing.is_dir() => {
                 turn.release();
-                item.destination
-                    .map(|entry| self.open_target(entry, &existing, false))
-                    .transpose()?
+                (Some(self.destination.enter_to_change(at, &existing, false)?), false)
             }
-            Some(existing)
-                if !self.is_second_pass && !self.may_replace(item, &metadata, &existing)? =>
+            _ if self.state.is_out_of_room.load(Relaxed) => return Ok(Visit::Incomplete),
+            (Some(existing), _)
+                if self.pass != Pass::Links && !self.may_replace(item, &metadata, &existing)? =>
             {
                 return Ok(Visit::Done);
             }
-            existing => {
-                let made = self.make_target(item, existing.is_some(), turn)?;
-                let change = if existing.is_some() { Change::Replace } else { Change::Create };
-                if !self.is_second_pass {
-                    self.ledger.note(source.itself(), Kind::Directory, change);
+            (existing, _) => {
+                let made = self
+                    .to_change(item)
+                    .map(|at| self.make_directory(item, (at, existing), &metadata, turn));
+                let (opened, is_new) =
+                    made.transpose()?.map_or((None, true), |made| (Some(made.0), made.1));
+                if is_new && self.pass != Pass::Links {
+                    let change = if existing.is_some() { Change::Replace } else { Change::Create };
+                    self.note(|| path.of(c""), Kind::Directory, change);
                 }
-                made
+                (opened, is_new)
             }
         };
-        let from = run.mounts.filesystem((source.fd(), device));
-        let to = destination.as_ref().map(|(open, target)| {
-            run.mounts.filesystem((open.fd(), target.metadata.identity.device))
-        });
-        let lanes = to.map_or(usize::MAX, |to| lanes_between(from, to));
-        let destination = destination.map(|(_, target)| target);
+        let (destination, found) =
+            opened.map_or((None, metadata), |(dir, found)| (Some(Arc::new(dir)), found));
+        let is_remote = destination.as_ref().map(|dir| self.destination.is_remote(dir));
+        let queue_limit =
+            is_remote.map_or(usize::MAX, |it| queue_limit(self.source.is_remote(&source), it));
+        let is_other_filesystem = |dir: &Arc<D::Dir>| self.destination.is_other_filesystem(dir);
+        let is_spared = self.options.one_file_system
+            && (item.parent.is_some_and(|parent| parent.is_spared)
+                || !is_new && destination.as_ref().is_some_and(is_other_filesystem));
+        let (waiting, listed) = (Mutex::default(), OnceLock::new());
         let pair = Pair {
-            order: listing_order(self.engine, &source, &metadata),
-            source: source.dir,
+            source,
             metadata,
-            top: top.or(destination.as_ref().map(|target| target.metadata.identity)),
             destination,
+            found,
+            is_new,
+            path,
             scope,
-            waiting: Mutex::default(),
-            present: OnceLock::new(),
-            resumable: OnceLock::new(),
+            top_device,
+            is_spared,
+            waiting,
+            listed,
         };
-        Ok(Visit::Descend { folder: Folder::Pair(Box::new(pair)), lanes })
+        Ok(Visit::Descend { directory: Directory::Pair(Box::new(pair)), queue_limit })
     }
 
-    fn open_target(
+    /// Makes a directory in place of `existing`. Also says whether it is new: another run with
+    /// another share of the tree may have been quicker.
+    #[allow(clippy::type_complexity)]
+    fn make_directory(
         &self,
-        entry: Entry<'_>,
-        found: &Metadata,
-        is_new: bool,
-    ) -> Result<(OpenDir, Target)> {
-        let is_closed = found.mode & 0o500 != 0o500 && !self.options.dry_run;
-        let lent = is_closed && self.judge.lend(entry.inode(false), found, 0o700);
-        let opened = self.engine.dirs.open(entry, false);
-        let (open, metadata) = opened.map_err(|errno| entry.error(Operation::List, errno))?;
-        if metadata.identity == self.operands.metadata.identity {
-            return Err(entry.error(Operation::Sync, Cause::InsideDestination));
-        }
-        let touched = if lent { true.into() } else { OnceLock::new() };
-        let metadata = if lent { *found } else { metadata };
-        let (dir, passes_on_acl) = (Arc::clone(&open.dir), OnceLock::new());
-        Ok((open, Target { dir, metadata, is_new, touched, passes_on_acl }))
-    }
-
-    fn make_target(
-        &self,
-        item: Item<'_>,
-        replaces: bool,
+        item: Item<'_, S, D>,
+        (at, existing): (At<'_, D::Dir>, Option<Metadata>),
+        source: &Metadata,
         turn: &mut Turn<'_>,
-    ) -> Result<Option<(OpenDir, Target)>> {
-        let Some(entry) = item.destination.filter(|_| !self.options.dry_run) else {
-            return Ok(None);
+    ) -> Result<((D::Dir, Metadata), bool)> {
+        if let Some(existing) = existing {
+            self.destination.remove(at, existing.kind, &mut Turn::alone())?;
+        }
+        // What the storage keeps is not asked outside the tree.
+        let attributes = match item.parent {
+            Some(_) => self.keepable(item, at, source, Xattrs::default()),
+            None => Self::all_attributes(source, Xattrs::default()),
         };
-        self.touch(item);
-        if replaces {
-            staging::remove(entry)?;
+        if let Some(made) = self.destination.make_directory(at, &attributes, turn)? {
+            return Ok((made, true));
         }
-        let failed = |errno| staging::creation_error(entry, Operation::MakeDirectory, errno);
-        // Until it has the source's group and access control list, other bits mean other people.
-        sys::make_directory(entry.at().0, entry.name, 0o700).map_err(failed)?;
-        turn.release();
-        let (open, target) = self.open_target(entry, &entry.stat(false).map_err(failed)?, true)?;
-        if item.parent.is_some() {
-            target.passes_on_acl.get_or_init(|| item.inherits_acl());
-        }
-        Ok(Some((open, target)))
+        let taken = || at.entry().error(Operation::MakeDirectory, Errno::EXIST);
+        let found = self.destination.metadata(at)?.filter(Metadata::is_dir).ok_or_else(taken)?;
+        Ok((self.destination.enter_to_change(at, &found, false)?, false))
     }
 
     /// Gives a directory its attributes. Returns whether it has all that were required.
-    pub(super) fn finish(&self, pair: &Pair, complete: bool) -> Result<bool> {
-        let Engine { run, dirs, .. } = self.engine;
-        let (source, destination) = pair.open(self.engine)?;
-        let finished = match (&pair.destination, &destination) {
-            (Some(target), Some(open)) => {
-                self.finish_target(pair, target, (&source, open), complete)
-            }
-            _ => Ok(true),
-        };
-        dirs.close(&pair.source);
-        pair.destination.iter().for_each(|target| dirs.close(&target.dir));
-        run.tally.directories.add((!self.is_second_pass).into());
+    pub(super) fn finish(&self, pair: &Pair<S::Dir, D::Dir>, complete: bool) -> Result<bool> {
+        let item = Item::within(pair, c"");
+        let finished = item
+            .destination
+            .map_or(Ok(true), |at| self.finish_destination(item, (pair, at), complete));
+        self.source.leave(&pair.source);
+        pair.destination.iter().for_each(|dir| self.destination.leave(dir));
+        let is_first_visit = self.pass == Pass::First || self.pass == Pass::Retry && pair.is_new;
+        self.run.tally.directories.add(is_first_visit.into());
         finished
     }
 
-    fn finish_target(
+    fn finish_destination(
         &self,
-        pair: &Pair,
-        target: &Target,
-        (source, destination): (&OpenDir, &OpenDir),
+        item: Item<'_, S, D>,
+        (pair, at): (&Pair<S::Dir, D::Dir>, At<'_, D::Dir>),
         complete: bool,
     ) -> Result<bool> {
-        let item = |name| Item {
-            source: source.entry(name),
-            destination: Some(destination.entry(name)),
-            parent: Some(pair),
-        };
-        for name in pair.resumable.get().filter(|_| complete).into_iter().flatten() {
-            self.touch(item(name));
-            staging::remove(destination.entry(name))?;
+        for name in
+            pair.listed.get().filter(|_| complete).iter().flat_map(|listed| &listed.resumable)
+        {
+            self.destination.remove(At { name, ..at }, Kind::File, &mut Turn::alone())?;
         }
-        let [from, to] = [source, destination]
-            .map(|dir| Subject { entry: dir.itself(), inode: Inode::Open(dir.fd()) });
-        let attributes = self.attributes(from, &pair.metadata, to);
-        let flaws = match target.is_new || self.is_second_pass {
-            true => None,
-            false => self.flaws(item(c""), &attributes, &target.metadata)?,
+        let xattrs = self.source.xattrs(item.source)?;
+        let (attributes, flaws) = match pair.is_new || self.pass == Pass::Links {
+            true => (None, None),
+            false => self.flaws(item, (at, &pair.found), (&pair.metadata, &xattrs))?.unzip(),
         };
-        let touched = target.touched.get();
-        let was_lent = touched == Some(&true);
-        let finished = match &flaws {
-            _ if self.options.dry_run => true,
-            Some(flaws) if flaws.go_beyond_time() => self.mend(&attributes, flaws),
-            _ if target.is_new || was_lent => {
-                let may_have_acl = !target.is_new || target.passes_on_acl.get() != Some(&false);
-                let attributes = Attributes { may_have_acl, ..attributes };
-                attributes.apply() & attributes.apply_times()
-            }
-            _ => flaws.is_none() && touched.is_none() || attributes.apply_times(),
+        let needs_work =
+            !self.options.dry_run && (flaws.is_some() || self.destination.has_changed(at.dir));
+        let finished = !needs_work || {
+            let attributes =
+                attributes.unwrap_or_else(|| self.keepable(item, at, &pair.metadata, xattrs));
+            self.destination.finish_directory(at.dir, &attributes, flaws.as_ref())?
         };
         if flaws.is_some() && finished {
-            self.ledger.note(from.entry, Kind::Directory, Change::Mend);
-        }
-        if self.options.durable && !self.options.dry_run && (target.is_new || touched.is_some()) {
-            let dir = (destination.fd(), target.metadata.identity.device);
-            let flushed = self.engine.flusher.flush_directory(&self.engine.run, dir);
-            flushed.map_err(|errno| to.entry.error(Operation::Flush, errno))?;
+            self.note(|| item.path(), Kind::Directory, Change::Mend);
         }
         Ok(finished)
     }

@@ -1,138 +1,134 @@
-//! Hard links: names that are one inode in the source are one in the destination, and no others.
+//! Hard links: names that are one file in the source are one in the destination, and no others.
 //!
-//! The first name of an inode to be visited may be a new one, while a later name has a good copy.
-//! So a name that would need data is deferred. When the walk is over every good copy is known, and
-//! a second walk over just the deferred names links them, or copies after all.
+//! The first name of a file to be visited may be a new one, while a later name has a good copy. So
+//! a name that would need data is deferred. When the walk is over every good copy is known, and a
+//! pass over just the deferred names links them, or copies after all.
 
-use std::collections::HashSet;
-use std::path::PathBuf;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::staging::{Staged, creation_error};
-use super::{Item, Syncer};
-use crate::error::{Error, IntoCause, Operation, Result};
-use crate::file::Engine;
-use crate::filter::Selection;
-use crate::metadata::{Identity, Metadata};
-use crate::ops::copy::{Claim, Links, Location};
-use crate::ops::pair::relative_path;
-use crate::place::{Entry, OpenDir};
-use crate::run::lock;
-use crate::sys::{self, Errno};
-use crate::team::{Team, Topic};
+use super::leaf::{Leaf, Outcome};
+use super::syncer::{Item, Pass, Syncer};
+use crate::dir::Turn;
+use crate::end::{At, Destination, Source};
+use crate::error::{Cause, Operation, Result};
+use crate::feature::Feature;
+use crate::file::{Claim, Scratch};
+use crate::lock::lock;
+use crate::names::{hash, staged_for};
+use crate::sys::Errno;
 
-/// The deferred names that a team takes in one walk. Each rank holds them all.
-const DEFERRED_AT_ONCE: usize = 1 << 18;
-
-#[derive(Default)]
-pub(super) struct Linkage {
-    links: Links,
-    /// Inodes of the destination that have several names, and are taken as some source's copy.
-    kept: Mutex<HashSet<Identity>>,
-    deferred: Mutex<Vec<PathBuf>>,
-    no_copies: AtomicBool,
-}
-
-impl Linkage {
-    pub fn claim<'a>(
-        &'a self,
-        engine: &Engine<'a>,
-        entry: Entry<'_>,
-        source: &Metadata,
-    ) -> Result<Option<Claim<'a>>> {
-        let key = (source.identity, Some((source.size, source.modified)));
-        (source.links > 1).then(|| self.links.claim(engine, entry, key)).transpose()
-    }
-
-    /// Takes an inode as the copy of one source, unless another source has taken it.
-    pub fn keep(&self, engine: &Engine<'_>, entry: Entry<'_>, found: &Metadata) -> bool {
-        match engine.run.job.team {
-            _ if found.links < 2 => true,
-            Some(team) => {
-                team.add((Topic::Kept, team.locate(engine, entry, found.identity)), 1) == 0
+impl<S: Source, D: Destination> Syncer<'_, S, D> {
+    /// Syncs one name of a file that has several.
+    pub(super) fn sync_linked(
+        &self,
+        leaf: &Leaf<'_, S, D>,
+        turn: &mut Turn<'_>,
+        scratch: &mut Scratch,
+    ) -> Result<Outcome> {
+        let Leaf { item, metadata, .. } = *leaf;
+        let mut id = self.source.file_id(item.source, metadata).in_state(metadata);
+        id.variant = self.first_variant;
+        loop {
+            let first = match self.destination.claim(&id)? {
+                Claim::First(first) => first,
+                // In a dry run, the first name has no copy.
+                Claim::Later(None) => return self.replace_with(leaf, |_| Ok(true)),
+                Claim::Later(Some(copy)) => {
+                    let link = |copy: At<'_, D::Dir>| {
+                        self.link(leaf, (copy, id.is_certain), turn, scratch)
+                    };
+                    match self.destination.at_link(&copy, link)? {
+                        Some(outcome) => return Ok(outcome),
+                        None => id.variant += 1,
+                    }
+                    continue;
+                }
+            };
+            let outcome = match self.keep(leaf, scratch)? {
+                Some(kept) => kept,
+                None if self.defer(item) => Outcome::Skipped,
+                None => self.copy(leaf, turn, scratch)?,
+            };
+            let names_left = if id.is_certain { metadata.links - 1 } else { u64::MAX };
+            let copy = || item.destination.map(|at| self.destination.locate(at));
+            match outcome {
+                Outcome::Made(_) if self.options.dry_run => first.copied(None, names_left),
+                Outcome::Made(_) | Outcome::Kept(_) => first.copied(copy(), names_left),
+                Outcome::Skipped | Outcome::OutOfRoom => {}
             }
-            None => lock(&self.kept).insert(found.identity),
+            return Ok(outcome);
         }
     }
 
-    /// Says that the destination is empty, so that nothing is worth waiting for.
-    pub fn expect_no_copies(&self) {
-        self.no_copies.store(true, Relaxed);
-    }
-
-    pub fn expects_copies(&self) -> bool {
-        !self.no_copies.load(Relaxed)
-    }
-
-    /// The names for a second walk. Every rank of a team needs the same, so they come in rounds.
-    pub fn take_deferred(&self, team: Option<&Team>) -> Option<Selection> {
-        let mut own = lock(&self.deferred);
-        let deferred = match team {
-            Some(team) => {
-                let later = own.len().saturating_sub(DEFERRED_AT_ONCE.div_ceil(team.size()));
-                team.broadcast(team.gather(own.split_off(later)).map(|all| all.concat()))
-            }
-            None => std::mem::take(&mut *own),
+    /// Makes a later name a link to `copy`, as far as the destination allows. Returns `None` if
+    /// `copy` is not this file's after all, or can take no further name.
+    fn link(
+        &self,
+        leaf: &Leaf<'_, S, D>,
+        (copy, is_certain): (At<'_, D::Dir>, bool),
+        turn: &mut Turn<'_>,
+        scratch: &mut Scratch,
+    ) -> Result<Option<Outcome>> {
+        let (&Leaf { item, metadata, existing }, end) = (leaf, self.destination);
+        let gone = || copy.entry().error(Operation::Stat, Cause::Changed);
+        let copied = end.metadata(copy)?.ok_or_else(gone)?;
+        let Some(at) = item.destination else {
+            return self.replace_with(leaf, |_| Ok(true)).map(Some);
         };
-        Some(deferred)
-            .filter(|paths| !paths.is_empty())
-            .and_then(|paths| Selection::new(paths).ok())
+        let is_linked = existing
+            .is_some_and(|own| own.links > 1 && end.file_id(at, own) == end.file_id(copy, &copied));
+        if is_linked && (is_certain || !self.options.checksum) {
+            return Ok(Some(Outcome::Kept(true)));
+        }
+        if !self.keeps(at, Feature::HardLinks) {
+            return self.keep_or_copy(leaf, turn, scratch).map(Some);
+        }
+        // Where a link would not show, or not fit, a good copy is as much as the next run could find.
+        if let Some(existing) = existing
+            && !(end.keeps(at, Feature::VisibleLinks) && end.allows_links(at, metadata.links))
+            && self.has_same_data(
+                (item.source, metadata),
+                (at, existing),
+                self.options.checksum,
+                scratch,
+            )?
+        {
+            let flaws =
+                self.flaws(item, (at, existing), (metadata, &self.source.xattrs(item.source)?))?;
+            return self.mend(item, at, flaws).map(Some);
+        }
+        if !is_certain
+            && !self.has_same_data((item.source, metadata), (copy, &copied), true, scratch)?
+        {
+            return Ok(None);
+        }
+        if is_linked {
+            return Ok(Some(Outcome::Kept(true)));
+        }
+        match self.replace_with(leaf, |to| end.link((copy, &copied), to).map(|()| true)) {
+            Err(error) if error.cause().is(Errno::MLINK) => {
+                self.run.notice(Feature::ManyLinks, at.entry());
+                Ok(None)
+            }
+            linked => linked.map(Some),
+        }
     }
-}
 
-/// The copy that an earlier name of the same source has.
-pub(super) struct Earlier {
-    dir: OpenDir,
-    location: Location,
-    pub metadata: Metadata,
-}
-
-impl Syncer<'_> {
-    /// Leaves an entry to the second walk if that may save copying it, and says whether it did.
-    pub(super) fn defer(&self, item: Item<'_>) -> bool {
-        let defers = !self.is_second_pass
-            && self.linkage.expects_copies()
-            && item.parent.is_some_and(|pair| !pair.can_resume(item.source));
+    /// Leaves an entry to the pass over links if that may save copying it, and says whether it did.
+    fn defer(&self, item: Item<'_, S, D>) -> bool {
+        let own = Some(hash(item.source.entry().file_name().as_bytes()));
+        let can_resume = || {
+            let resumable = item.parent.and_then(|pair| pair.listed.get()).map(|it| &it.resumable);
+            resumable.into_iter().flatten().any(|name| staged_for(name) == own)
+        };
+        let defers = self.pass != Pass::Links
+            && !self.state.began_empty.load(Relaxed)
+            && item.parent.is_some()
+            && !can_resume();
         if defers {
-            lock(&self.linkage.deferred).push(relative_path(item.source));
+            lock(&self.state.deferred).push(item.path());
         }
         defers
-    }
-
-    pub(super) fn earlier(&self, location: Location) -> Result<Earlier> {
-        let failed = |errno: Errno| {
-            let path = location.dir.path_of(Some(&location.name));
-            Error::new(Operation::Stat, path, errno.into_cause())
-        };
-        let dir = self.engine.dirs.get(&location.dir).map_err(failed)?;
-        let metadata = dir.entry(&location.name).stat(false).map_err(failed)?;
-        Ok(Earlier { dir, location, metadata })
-    }
-}
-
-impl Earlier {
-    /// Gives the copy one more name.
-    pub fn link(&self, destination: Entry<'_>, replaces: bool) -> Result<()> {
-        let own = self.dir.entry(&self.location.name);
-        let link = |to: Entry<'_>| match sys::make_link(own.at(), to.at(), false) {
-            // NFS 3 also says this of a request that worked and was sent again.
-            Err(Errno::EXIST)
-                if to.stat(false).is_ok_and(|m| m.identity == self.metadata.identity) =>
-            {
-                Ok(())
-            }
-            Err(Errno::EXIST) => Err(creation_error(to, Operation::Create, Errno::EXIST)),
-            linked => linked.map_err(|errno| own.error_to(to, Operation::MakeLink, errno)),
-        };
-        if !replaces {
-            return link(destination);
-        }
-        let staged = Staged::unique(destination);
-        link(staged.entry())?;
-        let placed = staged.put_in_place(true);
-        // A rename between two names of one inode succeeds and leaves both.
-        staged.discard();
-        placed
     }
 }

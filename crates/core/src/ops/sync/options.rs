@@ -85,20 +85,6 @@ impl SyncOptions {
     }
 }
 
-/// What a sync does to an entry of the destination.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Change {
-    /// It did not exist.
-    Create,
-    /// A new copy, or a hard link, takes its name.
-    Replace,
-    /// It keeps its data, and gets the source's owner, mode, extended attributes or time.
-    Mend,
-    /// The source lacks it.
-    Delete,
-}
-
 /// The outcome of a sync. In a dry run its counts are of what would happen.
 #[derive(Clone, Debug, Default)]
 #[must_use = "a job's failures are in its report"]
@@ -107,12 +93,12 @@ pub struct SyncReport {
     /// The source's entries that were dealt with, their bytes, and the failures. The bytes of
     /// files that kept their data count as skipped.
     pub report: Report,
-    /// Entries that were [created](Change::Create).
+    /// Entries that were [created](crate::Change::Create).
     pub created: u64,
-    /// Entries that were [replaced](Change::Replace).
+    /// Entries that were [replaced](crate::Change::Replace).
     pub replaced: u64,
-    /// Entries that were [mended](Change::Mend).
+    /// Entries that were [mended](crate::Change::Mend).
     pub mended: u64,
-    /// Entries that were [deleted](Change::Delete).
+    /// Entries that were [deleted](crate::Change::Delete).
     pub deleted: u64,
 }

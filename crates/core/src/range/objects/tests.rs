@@ -12,10 +12,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::job::Job;
-use crate::range::{DataOptions, Ends, Flow};
+use crate::lock::lock;
+use crate::range::{DataOptions, FilePair, Flow};
 use crate::report::Bytes;
-use crate::run::{Run, lock};
+use crate::run::Run;
+use crate::run::Settings;
 use crate::sys::Call;
 use crate::sys::faults::{self, Attempt, Fault};
 
@@ -46,13 +47,13 @@ fn copy(
     let (source, destination, mut route) = (source.as_fd(), destination.as_fd(), None);
     let source_metadata = &sys::stat(source).unwrap();
     let route = run.mounts.route((source, 0), (destination, 0), &mut route);
-    let ends = Ends { source, source_metadata, destination, seekable: true, route };
-    let mut transfer = Transfer::new(run, flow, ends, DataOptions::default());
+    let files = FilePair { source, source_metadata, destination, seekable: true, route };
+    let mut transfer = Transfer::new(run, flow, files, DataOptions::default());
     transfer.is_only_writer = part.is_none();
     let (range, to) = part.unwrap_or((0..source_metadata.size, 0));
     transfer.shift = to.wrapping_sub(range.start);
-    let reached = transfer.copy_objects(range.clone(), OBJECT, &mut Vec::new())?;
-    assert_eq!(transfer.stream(reached..range.end, &mut Vec::new())?, range.end);
+    let reached = transfer.copy_objects(range.clone(), OBJECT, &mut Buffer::default())?;
+    assert_eq!(transfer.stream(reached..range.end, &mut Buffer::default())?, range.end);
     transfer.extend_to(range.end)?;
     Ok(transfer.bytes.get())
 }
@@ -62,7 +63,7 @@ fn copy_with(
     files: (&File, &File),
     part: Option<(Range<u64>, u64)>,
 ) -> Result<Bytes> {
-    let job = Job::new();
+    let job = Settings::default();
     faults::inject(hook, || copy((&Run::new(&job), &Flow::new(&job)), files, part))
 }
 
@@ -121,7 +122,7 @@ fn an_exceeded_quota_fails_and_leaves_the_file_short() {
 
 #[test]
 fn all_files_share_a_fixed_window() {
-    let job = Job::new().window(NonZeroUsize::new(3));
+    let job = Settings { window: NonZeroUsize::new(3), ..Settings::default() };
     let (run, flow) = (Run::new(&job), Flow::new(&job));
     let (in_flight, most) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
     let seen = Arc::clone(&most);

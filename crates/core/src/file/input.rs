@@ -1,0 +1,144 @@
+//! A source that is open for reading.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use super::read_xattrs;
+use crate::dir::LocalEntry;
+use crate::engine::Engine;
+use crate::entry::Entry;
+use crate::error::{Cause, Error, Operation, Result};
+use crate::metadata::{Kind, Metadata};
+use crate::range::Buffer;
+use crate::storage::Route;
+use crate::sys::{self, Errno, Inode, OFlags};
+use crate::xattrs::Xattrs;
+
+/// What a worker keeps from one file to the next.
+#[derive(Default)]
+pub struct Scratch {
+    pub buffer: Buffer,
+    pub(crate) route: Option<Arc<Route>>,
+}
+
+/// An open file, on this host or elsewhere.
+pub trait Contents: Sync {
+    /// What errors call it.
+    fn entry(&self) -> Entry<'_>;
+
+    /// Its metadata when it was opened.
+    fn metadata(&self) -> &Metadata;
+
+    fn xattrs(&self) -> Result<Xattrs>;
+
+    /// Reads a range, or the start of it. Only the end of the file gives 0.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize>;
+
+    /// Fails if the file has been written to since it was opened.
+    fn check_unchanged(&self) -> Result<()>;
+
+    /// The file as this host's kernel has it open, if it does. That allows all four steps.
+    fn local(&self) -> Option<&Input<'_>> {
+        None
+    }
+}
+
+/// A file of this host that is open for reading.
+pub struct Input<'a> {
+    pub(crate) entry: LocalEntry<'a>,
+    pub(crate) fd: OwnedFd,
+    pub(crate) metadata: Metadata,
+}
+
+/// Opens something that may be a device, which may never answer.
+pub(super) fn open_patiently(
+    engine: &Engine<'_>,
+    entry: LocalEntry<'_>,
+    flags: OFlags,
+) -> sys::Result<OwnedFd> {
+    loop {
+        match engine.dirs.with_room(|| sys::open_interruptibly(entry.at().0, entry.name, flags)) {
+            Err(Errno::INTR) if !engine.run.is_stopped() => {}
+            result => return result,
+        }
+    }
+}
+
+pub(super) fn open_error(entry: LocalEntry<'_>, operation: Operation, errno: Errno) -> Error {
+    match errno {
+        Errno::INTR => entry.error(operation, Cause::Stopped),
+        _ => entry.error(operation, errno),
+    }
+}
+
+pub(crate) fn link_target(entry: LocalEntry<'_>) -> Result<CString> {
+    sys::read_link(entry.at().0, entry.name).map_err(|e| entry.error(Operation::ReadLink, e))
+}
+
+impl<'a> Input<'a> {
+    /// Opens a source that was seen to be of this kind, and still is.
+    pub(crate) fn open(
+        engine: &Engine<'_>,
+        entry: LocalEntry<'a>,
+        kind: Kind,
+        follow: bool,
+    ) -> Result<Self> {
+        let flags = if follow { OFlags::RDONLY } else { OFlags::NOFOLLOW };
+        // Without O_NONBLOCK a pipe would hang the job here, also one that has replaced a file.
+        let may_be_pipe = matches!(kind, Kind::File | Kind::Fifo);
+        let guard = if may_be_pipe { OFlags::NONBLOCK } else { OFlags::empty() };
+        let fd = match open_patiently(engine, entry, flags | guard) {
+            // A lease has to be waited for, and a stale NFS handle earns one more lookup.
+            Err(Errno::AGAIN) => open_patiently(engine, entry, flags),
+            Err(Errno::STALE) => open_patiently(engine, entry, flags | guard),
+            result => result,
+        };
+        let fd = fd.map_err(|errno| open_error(entry, Operation::Open, errno))?;
+        let metadata =
+            sys::stat(fd.as_fd()).map_err(|errno| entry.error(Operation::Stat, errno))?;
+        if metadata.kind != kind {
+            return Err(entry.error(Operation::Open, Cause::Changed));
+        }
+        Ok(Self { entry, fd, metadata })
+    }
+
+    pub(crate) fn open_file(&self) -> (BorrowedFd<'_>, &Metadata) {
+        (self.fd.as_fd(), &self.metadata)
+    }
+
+    pub(crate) fn inode(&self) -> Inode<'_> {
+        Inode::Open(self.fd.as_fd())
+    }
+}
+
+impl Contents for Input<'_> {
+    fn entry(&self) -> Entry<'_> {
+        self.entry.public()
+    }
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn xattrs(&self) -> Result<Xattrs> {
+        read_xattrs(self.inode()).map_err(|errno| self.entry.error(Operation::ReadXattr, errno))
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        sys::read_at(self.fd.as_fd(), buffer, offset)
+            .map_err(|e| self.entry.error(Operation::Read, e))
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        let now = sys::stat(self.fd.as_fd()).map_err(|e| self.entry.error(Operation::Stat, e))?;
+        match (now.size, now.modified) == (self.metadata.size, self.metadata.modified) {
+            true => Ok(()),
+            false => Err(self.entry.error(Operation::Read, Cause::Changed)),
+        }
+    }
+
+    fn local(&self) -> Option<&Input<'_>> {
+        Some(self)
+    }
+}

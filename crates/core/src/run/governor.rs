@@ -1,0 +1,55 @@
+//! Takes the measurements that a [`Controller`] decides on.
+
+use std::time::{Duration, Instant};
+
+use super::controller::{Controller, Sample};
+use crate::sys;
+
+/// A shorter sample reacts sooner and is noisier.
+pub(crate) const SHORTEST_SAMPLE: Duration = Duration::from_millis(40);
+/// On very slow storage a sample ends here even if few workers have finished anything.
+const LONGEST_SAMPLE: Duration = Duration::from_secs(2);
+/// Bytes that count as much work as one entry.
+pub(crate) const BYTES_PER_UNIT: u64 = 256 << 10;
+
+pub(crate) struct Governor {
+    controller: Controller,
+    cores: usize,
+    began: Instant,
+    cpu_time: Duration,
+    work: u64,
+    limited: bool,
+}
+
+impl Governor {
+    /// `work` is the running total that [`Self::update`] will be given.
+    pub fn new(controller: Controller, cores: usize, work: u64) -> Self {
+        let (began, cpu_time) = (Instant::now(), sys::cpu_time());
+        Self { controller, cores, began, cpu_time, work, limited: false }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.controller.limit()
+    }
+
+    /// Notes that work had to wait for the limit.
+    pub fn note_limited(&mut self) {
+        self.limited = true;
+    }
+
+    /// Ends the sample if it is long enough for every worker to have finished a few units.
+    pub fn update(&mut self, work: u64) {
+        let (elapsed, done) = (self.began.elapsed(), work - self.work);
+        let enough = done >= 4 * self.limit() as u64 || elapsed >= LONGEST_SAMPLE;
+        if elapsed < SHORTEST_SAMPLE || !enough {
+            return;
+        }
+        let busy = sys::cpu_time().saturating_sub(self.cpu_time).div_duration_f64(elapsed);
+        let sample = Sample {
+            throughput: done as f64 / elapsed.as_secs_f64(),
+            limited: self.limited && done > 0,
+            cpu_bound: busy > 0.8 * self.cores as f64,
+        };
+        *self = Self::new(self.controller.observe(sample), self.cores, work);
+    }
+}

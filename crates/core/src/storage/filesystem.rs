@@ -1,0 +1,141 @@
+//! The kinds of filesystem, and what is known of each from its type alone.
+
+use std::os::fd::BorrowedFd;
+
+use crate::sys;
+
+/// A kind of filesystem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Filesystem {
+    Ext,
+    Xfs,
+    Btrfs,
+    Zfs,
+    Tmpfs,
+    /// Another local filesystem with holes and true sizes, such as F2FS.
+    OtherLocal,
+    Overlay,
+    Nfs,
+    Smb,
+    Ceph,
+    /// Lustre, GPFS, BeeGFS and their like.
+    Cluster,
+    /// FUSE, and the shares of a virtual machine's host: anything may be behind them.
+    Fuse,
+    /// Everything else, procfs and FAT among it. Nothing is assumed.
+    Unknown,
+}
+
+impl Filesystem {
+    pub fn of(fd: BorrowedFd<'_>) -> Self {
+        match sys::filesystem_magic(fd).unwrap_or(0) {
+            0xEF53 => Self::Ext,
+            0x5846_5342 => Self::Xfs,
+            0x9123_683E => Self::Btrfs,
+            0x2FC1_2FC1 => Self::Zfs,
+            0x0102_1994 => Self::Tmpfs,
+            // F2FS, bcachefs, SquashFS, EROFS
+            0xF2F5_2010 | 0xCA45_1A4E | 0x7371_7368 | 0xE0F5_E1E2 => Self::OtherLocal,
+            0x794C_7630 => Self::Overlay,
+            0x6969 => Self::Nfs,
+            0xFF53_4D42 | 0xFE53_4D42 => Self::Smb,
+            0x00C3_6400 => Self::Ceph,
+            // Lustre, GPFS, BeeGFS, PanFS, GFS2, OCFS2, ScoutFS, kAFS
+            0x0BD0_0BD0 | 0x4750_4653 | 0x1983_0326 | 0xAAD7_AAEA | 0x0116_1970 | 0x7461_636F
+            | 0x554F_4353 | 0x6B41_4653 => Self::Cluster,
+            // Weka, OpenAFS, StorNext
+            0x1803_1977 | 0x5346_414F | 0xBEEF_DEAD => Self::Cluster,
+            // FUSE, 9P, VirtualBox's shared folders
+            0x6573_5546 | 0x0102_1997 | 0x786F_4256 => Self::Fuse,
+            _ => Self::Unknown,
+        }
+    }
+
+    /// Whether calls are likely to wait for a server.
+    pub fn is_remote(self) -> bool {
+        matches!(self, Self::Nfs | Self::Smb | Self::Ceph | Self::Cluster | Self::Fuse)
+    }
+
+    /// Whether it is local and a file's size is the number of bytes that can be read from it.
+    pub fn is_ordinary(self) -> bool {
+        !self.is_remote() && self != Self::Unknown
+    }
+
+    /// Whether the order of its inode numbers is the order on a disk.
+    pub fn is_on_disk(self) -> bool {
+        self.is_ordinary() && self != Self::Tmpfs
+    }
+
+    /// Whether it can be relied on for modes, times, links of both kinds and renames. On the
+    /// others, each of those has to be tried.
+    pub fn is_posix(self) -> bool {
+        !matches!(self, Self::Fuse | Self::Smb | Self::Unknown)
+    }
+
+    /// Whether equal device and inode numbers mean one file. Btrfs subvolumes repeat numbers, and
+    /// NFS, FUSE and overlayfs can show them all as one device.
+    pub fn has_unique_inodes(self) -> bool {
+        self.has_lasting_inodes() && self != Self::Nfs
+    }
+
+    /// Whether a file has one inode number, under every name and at all times. FAT, SMB and many
+    /// FUSE clients make numbers up, and overlayfs does for directories.
+    pub fn has_lasting_inodes(self) -> bool {
+        self.is_posix() && self != Self::Overlay
+    }
+
+    /// The most names that a file can have, if the type says.
+    pub fn most_links(self) -> Option<u64> {
+        match self {
+            Self::Ext => Some(65_000),
+            Self::Btrfs => Some(65_535),
+            _ => self.is_ordinary().then_some(u64::MAX),
+        }
+    }
+
+    /// Whether a file handle is the server's own name for a file. FUSE makes up one for each path.
+    pub fn has_true_handles(self) -> bool {
+        self == Self::Nfs
+    }
+
+    /// Whether a call that reports a failure may have worked. A client sends a request again when
+    /// the reply is lost, and the server then finds the name already made or gone.
+    pub fn may_lose_replies(self) -> bool {
+        !self.is_ordinary()
+    }
+
+    /// Whether `O_EXCL` costs a round trip under the directory's lock. An NFS server keeps the
+    /// request's verifier in the file's times, which the client then has to set again.
+    pub fn charges_for_exclusive(self) -> bool {
+        self == Self::Nfs
+    }
+
+    /// Whether a file may be uploaded, and stamped with the time, only when it is closed.
+    pub fn uploads_on_close(self) -> bool {
+        self == Self::Fuse
+    }
+
+    /// Whether `syncfs` reports a write that has failed. overlayfs does not pass on what its upper
+    /// layer has recorded, and ZFS before mid-2025 says that all is well on a suspended pool.
+    pub fn has_truthful_syncfs(self) -> bool {
+        matches!(self, Self::Ext | Self::Xfs | Self::Btrfs | Self::Tmpfs)
+    }
+
+    /// Whether creating an uncached name costs a lookup under the directory's lock. The NFS, SMB
+    /// and CephFS clients fold that lookup into the request.
+    pub fn looks_up_under_lock(self) -> bool {
+        self == Self::Fuse
+    }
+
+    /// Whether removing a name that was just listed does. CephFS forgets its listing at the first
+    /// removal, and NFS learns only the first few names from one.
+    pub fn looks_up_to_remove(self) -> bool {
+        matches!(self, Self::Fuse | Self::Ceph | Self::Nfs)
+    }
+
+    /// Whether a file may be written out of order. Object stores behind FUSE refuse that, and
+    /// FAT and SMB fill the gaps with zeros first.
+    pub fn takes_scattered_writes(self) -> bool {
+        self.is_posix()
+    }
+}

@@ -1,0 +1,60 @@
+//! Names that exist only for the length of a trial.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use crate::names::{random_digits, staged_name, temporary_name};
+use crate::sys::{self, Errno, Inode, OFlags};
+
+/// A name that the next sync removes, should this process be killed before it can.
+pub(super) fn scratch_name() -> CString {
+    staged_name('.', b"", &random_digits())
+}
+
+/// Runs `trial`, and then gives `dir` back the times that it had.
+fn keeping_times<T>(dir: BorrowedFd<'_>, trial: impl FnOnce() -> sys::Result<T>) -> sys::Result<T> {
+    // What is made there could not be removed again.
+    if sys::is_append_only(dir, c"") {
+        return Err(Errno::PERM);
+    }
+    let before = sys::stat(dir)?;
+    let outcome = trial();
+    // Whoever may not do this could not keep the directory's times in any case.
+    let _ = Inode::Open(dir).set_times(before.accessed, before.modified);
+    outcome
+}
+
+/// Runs `trial` while `dir` holds an empty, closed file of the name that it is given.
+pub(crate) fn with_scratch_file<T>(
+    dir: BorrowedFd<'_>,
+    trial: impl FnOnce(&CStr) -> sys::Result<T>,
+) -> sys::Result<T> {
+    keeping_times(dir, || {
+        let name = scratch_name();
+        let file = sys::create(dir, &name, OFlags::WRONLY | OFlags::EXCL, 0o600)?;
+        let outcome = sys::close(file).and_then(|()| trial(&name));
+        remove(dir, &name).and(outcome)
+    })
+}
+
+/// Runs `trial` in a new directory in `dir`, which it must leave empty.
+pub(super) fn with_scratch_directory<T>(
+    dir: BorrowedFd<'_>,
+    trial: impl FnOnce(&CStr, BorrowedFd<'_>) -> sys::Result<T>,
+) -> sys::Result<T> {
+    keeping_times(dir, || {
+        let name = temporary_name('.');
+        sys::make_directory(dir, &name, 0o700)?;
+        let opened = sys::open(dir, &name, OFlags::DIRECTORY | OFlags::NOFOLLOW);
+        let outcome = opened.and_then(|inner| trial(&name, inner.as_fd()));
+        gone(sys::remove_directory(dir, &name)).and(outcome)
+    })
+}
+
+pub(super) fn remove(dir: BorrowedFd<'_>, name: &CStr) -> sys::Result<()> {
+    gone(sys::unlink(dir, name))
+}
+
+fn gone(removal: sys::Result<()>) -> sys::Result<()> {
+    removal.or_else(|errno| if errno == Errno::NOENT { Ok(()) } else { Err(errno) })
+}

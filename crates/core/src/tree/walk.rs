@@ -1,0 +1,24 @@
+//! Starting a walk.
+
+use super::{Visitor, node, pool, serial};
+use crate::dir::Dirs;
+use crate::run::Run;
+
+/// Walks `operands` operands. With `ordered`, it stays on the calling thread.
+pub(crate) fn walk<V: Visitor>(
+    run: &Run<'_>,
+    dirs: &Dirs,
+    visitor: &V,
+    operands: usize,
+    ordered: bool,
+) {
+    let walker = node::Walker { run, visitor, partner: None };
+    let may_spread = !ordered
+        && !run.settings.ordered
+        && run.settings.workers.is_none_or(|workers| workers.get() > 1)
+        && dirs.most_workers() > 1;
+    let left = serial::walk(&walker, operands, may_spread);
+    if !left.is_empty() {
+        pool::walk(&walker, dirs, left);
+    }
+}
