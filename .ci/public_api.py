@@ -45,13 +45,13 @@ def items(page: str) -> Iterator[str]:
                 yield f"    {header}"
 
 
-def describe(folder: Path) -> str:
+def describe(directory: Path) -> str:
     """Items go by the paths that users write. Their private paths have only redirects."""
     blocks = []
-    for page in sorted(folder.rglob("*.*.html")):
+    for page in sorted(directory.rglob("*.*.html")):
         lines = list(items(page.read_text()))
         if lines:
-            path = [*page.relative_to(folder.parent).parts[:-1], page.name.split(".")[1]]
+            path = [*page.relative_to(directory.parent).parts[:-1], page.name.split(".")[1]]
             blocks.append("\n".join([f"// {'::'.join(path)}", *lines, ""]))
     return "\n".join(blocks)
 
