@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-need_apt attr dpkg-dev groff-base zsh fish
+need_apt acl attr dpkg-dev groff-base zsh fish
 need_pip 'maturin>=1.9,<2' tqdm
 # OFFCOPY_WHEEL names a wheel to use instead of a fresh build.
 if [[ -z ${OFFCOPY_WHEEL:-} ]]; then

@@ -2,8 +2,10 @@
 
 #[cfg(all(feature = "nbd", feature = "pg", feature = "s3"))]
 mod help;
+mod operands;
 mod output;
 mod pfutils;
+mod stopping;
 mod trees;
 
 use std::ffi::OsStr;
@@ -13,7 +15,7 @@ use std::process::Command;
 
 const OFFCOPY: &str = env!("CARGO_BIN_EXE_offcopy");
 
-/// A scratch folder to run scripts in, with offcopy under each of its names on the path.
+/// A scratch directory to run scripts in, with offcopy under each of its names on the path.
 struct Shell(tempfile::TempDir);
 
 #[derive(Debug)]
@@ -25,14 +27,14 @@ struct Done {
 
 impl Shell {
     fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         for name in ["bin", "work"] {
-            fs::create_dir(folder.path().join(name)).unwrap();
+            fs::create_dir(directory.path().join(name)).unwrap();
         }
         for name in ["offcopy", "cp", "mv", "rm", "pfutils"] {
-            std::os::unix::fs::symlink(OFFCOPY, folder.path().join("bin").join(name)).unwrap();
+            std::os::unix::fs::symlink(OFFCOPY, directory.path().join("bin").join(name)).unwrap();
         }
-        Self(folder)
+        Self(directory)
     }
 
     fn path(&self, name: impl AsRef<OsStr>) -> PathBuf {

@@ -70,3 +70,45 @@ fn verbose_lines_stay_whole_with_many_workers() {
     }
     assert_eq!(lines.lines().count(), 2006);
 }
+
+#[test]
+fn a_name_cannot_reorder_the_text_around_it() {
+    let name = "\u{e9}\u{202e}b\u{2066}";
+    let done = Shell::new().run(&format!("LC_ALL=C.UTF-8 offcopy rm --json {name}"));
+    assert!(done.stderr.contains(r"$'\342\200\256''b'$'\342\201\246'"), "{done:?}");
+    assert!(done.stdout.contains("\u{e9}\\u202eb\\u2066"), "{done:?}");
+    let report: Value = serde_json::from_str(&done.stdout).unwrap();
+    assert_eq!(report["errors"][0]["path"], name);
+}
+
+#[test]
+fn a_write_to_a_closed_standard_output_is_an_error() {
+    let shell = Shell::new();
+    shell.ok("echo 1 > f; echo 2 > other");
+    let cases = [
+        ("cp -v f g", 1),
+        ("mv -v g h", 1),
+        ("rm -v h", 1),
+        ("cp --help", 1),
+        ("offcopy --version", 1),
+        ("offcopy sync --help", 1),
+        ("offcopy sync --json f g", 1),
+        ("offcopy cmp f other", 2),
+        ("offcopy probe .", 1),
+        ("offcopy cat f", 1),
+        ("offcopy cat f <&-", 1),
+        ("offcopy completions bash", 1),
+    ];
+    for (command, status) in cases {
+        let done = shell.run(&format!("{command} >&-"));
+        assert_eq!(done.status, Some(status), "{command}: {done:?}");
+        assert!(done.stderr.contains("Bad file descriptor"), "{command}: {done:?}");
+    }
+    assert_eq!(shell.ok("cp f quiet >&-; cat quiet"), "1\n");
+}
+
+#[test]
+fn the_rate_in_the_summary_leaves_out_skipped_bytes() {
+    let done = Shell::new().run("echo data > f; offcopy sync f g; offcopy sync --stats f g");
+    assert!(done.stderr.contains("\n5 B: 5 B skipped, "), "{done:?}");
+}

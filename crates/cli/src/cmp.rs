@@ -53,6 +53,9 @@ pub fn run(invocation: Invocation) -> u8 {
         Ok(arguments) => arguments,
         Err(status) => return status,
     };
+    if !invocation.has_local_operands(&[&arguments.a, &arguments.b]) {
+        return TROUBLE;
+    }
     let rules = arguments.rules.resolve(None);
     let console = Console::new(&invocation, &arguments.shared);
     let Ok((filter, _)) = rules.map_err(|message| console.complain(&message)) else {

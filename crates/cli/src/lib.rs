@@ -6,10 +6,13 @@
 mod cat;
 mod cmp;
 mod console;
+mod describe;
+pub mod far;
 mod flags;
 mod gnu;
 #[cfg(feature = "nbd")]
 mod image;
+mod invocation;
 mod lists;
 mod manual;
 mod memory;
@@ -25,6 +28,7 @@ mod serve_nbd;
 mod serve_s3;
 mod shared;
 mod signals;
+mod stdio;
 mod sync;
 #[cfg(any(feature = "nbd", feature = "s3"))]
 mod time;
@@ -32,31 +36,8 @@ mod time;
 use std::ffi::OsString;
 use std::path::Path;
 
-/// The exit status of a failure.
-const FAILURE: u8 = 1;
-/// The exit status of a command line that makes no sense, except where GNU's differs.
-const MISUSE: u8 = 2;
-
-/// One way of running a command.
-struct Invocation {
-    /// What messages call it: `offcopy cp`, or `cp` when it runs through a link.
-    program: String,
-    /// Whether it runs through a link that has another tool's name.
-    linked: bool,
-    arguments: Vec<OsString>,
-    /// Set if this process is one of several that run the command together.
-    rank: Option<ranks::Rank>,
-}
-
-impl Invocation {
-    /// Parses with clap. The error is the exit status, after the help or the complaint is printed.
-    fn parse<T: clap::FromArgMatches>(&self, definition: clap::Command) -> Result<T, u8> {
-        let mut definition = definition.no_binary_name(true).bin_name(&self.program);
-        let matches = definition.try_get_matches_from_mut(&self.arguments);
-        let parsed = matches.and_then(|matches| T::from_arg_matches(&matches));
-        parsed.map_err(|error| explain(&error))
-    }
-}
+pub(crate) use invocation::{FAILURE, Invocation, MISUSE, explain};
+pub use stdio::keep_stdout_closed;
 
 struct Command {
     /// The words after `offcopy` that choose it.
@@ -83,9 +64,13 @@ const COMMANDS: &[Command] = &[
     Command {
         words: &["completions"],
         define: manual::define_completions,
-        run: manual::completions,
+        run: |invocation| manual::completions(invocation, definition()),
     },
-    Command { words: &["man"], define: manual::define_pages, run: manual::pages },
+    Command {
+        words: &["man"],
+        define: manual::define_pages,
+        run: |invocation| manual::pages(invocation, definition()),
+    },
     #[cfg(feature = "s3")]
     Command { words: &["serve", "s3"], define: serve_s3::define, run: serve_s3::run },
 ];
@@ -112,6 +97,7 @@ pub fn definition() -> clap::Command {
 
 /// Runs the command that the program's name or first arguments choose, and returns its status.
 pub fn main(mut arguments: Vec<OsString>) -> u8 {
+    keep_stdout_closed();
     memory::fit_address_space();
     let program = if arguments.is_empty() { OsString::new() } else { arguments.remove(0) };
     let name = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or_default();
@@ -138,13 +124,4 @@ pub fn main(mut arguments: Vec<OsString>) -> u8 {
     let parsed =
         definition().no_binary_name(true).bin_name("offcopy").try_get_matches_from(arguments);
     parsed.map_or_else(|error| explain(&error), |_| MISUSE)
-}
-
-/// Prints clap's help or complaint, and returns the status that goes with it.
-fn explain(error: &clap::Error) -> u8 {
-    match (error.print(), error.use_stderr()) {
-        (_, true) => MISUSE,
-        (Ok(()), false) => 0,
-        (Err(_), false) => FAILURE,
-    }
 }

@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use offcopy_core::{Cause, Error, Filter, Operation, Selection};
 
-use crate::console::{describe, describe_io};
+use crate::describe::{describe, describe_io};
 use crate::quote::quoted;
 
 /// Room for tens of millions of paths, and a quick end if the list is `/dev/zero` or a disk image.
@@ -126,9 +127,9 @@ impl Rules {
         read: ReadList<'_>,
         take: impl FnOnce(&mut dyn Iterator<Item = &OsStr>) -> Result<T, Error>,
     ) -> Result<T, String> {
-        let unreadable = |why: String| format!("cannot read the list {}: {why}", quoted(path));
-        let bytes = read(path).map_err(|error| unreadable(describe_io(&error)))?;
-        let text = decode(bytes, self.from0).map_err(|why| unreadable(why.into()))?;
+        let text = read(path).and_then(|saved| decode(&saved, self.from0)).map_err(|error| {
+            format!("cannot read the list {}: {}", quoted(path), describe_io(&error))
+        })?;
         let taken = take(&mut entries(&text, self.from0));
         taken.map_err(|error| format!("{}: {}", quoted(path), describe(&error)))
     }
@@ -146,22 +147,19 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     if bytes.len() as u64 > LONGEST_LIST { Err(too_long()) } else { Ok(bytes) }
 }
 
-/// Drops a byte order mark, and converts the UTF-16 that Windows tools write.
-fn decode(mut bytes: Vec<u8>, from0: bool) -> Result<Vec<u8>, &'static str> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (units, odd) = rest.as_chunks();
-        let text =
-            char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok().filter(|_| odd.is_empty()).ok_or("it starts like UTF-16, but is not")
-    };
-    match &bytes[..] {
-        [0xef, 0xbb, 0xbf, ..] => drop(bytes.drain(..3)),
-        [0xff, 0xfe, rest @ ..] if !from0 => bytes = utf16(rest, u16::from_le_bytes)?.into(),
-        [0xfe, 0xff, rest @ ..] if !from0 => bytes = utf16(rest, u16::from_be_bytes)?.into(),
-        _ => {}
-    }
+/// Drops a byte order mark, and converts the UTF-16 that Windows tools write. Other bytes stay as
+/// they are, since names need not be UTF-8.
+fn decode(saved: &[u8], from0: bool) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(saved.len());
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        // A list with NULs is never UTF-16, though its first name may begin like it.
+        .bom_sniffing(!from0)
+        .strip_bom(!from0 || saved.starts_with("\u{feff}".as_bytes()))
+        .build(saved)
+        .read_to_end(&mut bytes)?;
     match !from0 && bytes.contains(&0) {
-        true => Err("it holds NUL bytes; if they end its entries, add --from0"),
+        true => Err(io::Error::other("it holds NUL bytes; if they end its entries, add --from0")),
         false => Ok(bytes),
     }
 }
@@ -182,8 +180,8 @@ fn entries(text: &[u8], from0: bool) -> impl Iterator<Item = &OsStr> {
 mod tests {
     use super::*;
 
-    fn read(bytes: &[u8], from0: bool) -> Result<Vec<String>, &'static str> {
-        let text = decode(bytes.into(), from0)?;
+    fn read(bytes: &[u8], from0: bool) -> Result<Vec<String>, String> {
+        let text = decode(bytes, from0).map_err(|error| error.to_string())?;
         Ok(entries(&text, from0).map(|entry| entry.to_string_lossy().into()).collect())
     }
 
@@ -196,6 +194,16 @@ mod tests {
         for bytes in [windows.into(), old_mac, utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
             assert_eq!(read(&bytes, false), clean);
         }
+    }
+
+    #[test]
+    fn names_that_are_not_utf8_keep_their_bytes() {
+        for saved in [&b"caf\xe9\n"[..], b"\xef\xbb\xbfcaf\xe9\n"] {
+            assert_eq!(decode(saved, false).unwrap(), b"caf\xe9\n");
+        }
+        assert_eq!(decode(b"a", false).unwrap(), b"a");
+        assert_eq!(decode(b"\xff\xfea\0", true).unwrap(), b"\xff\xfea\0");
+        assert_eq!(decode(b"\xef\xbb\xbfa\0", true).unwrap(), b"a\0");
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! `offcopy completions` and `offcopy man`: files that are made from the commands' definitions.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, ValueEnum};
 
 use crate::console::describe_io;
 use crate::quote::quoted;
-use crate::{FAILURE, Invocation, definition, signals};
+use crate::{FAILURE, Invocation, signals, stdio};
 
 /// Print the script that completes offcopy's commands in a shell
 #[derive(Parser)]
@@ -37,7 +37,7 @@ pub fn define_pages() -> clap::Command {
     Pages::command()
 }
 
-pub fn completions(invocation: Invocation) -> u8 {
+pub fn completions(invocation: Invocation, mut definition: clap::Command) -> u8 {
     let shell = match invocation.parse::<Completions>(define_completions()).map(|it| it.shell) {
         Ok(Shell::Bash) => clap_complete::Shell::Bash,
         Ok(Shell::Fish) => clap_complete::Shell::Fish,
@@ -46,22 +46,22 @@ pub fn completions(invocation: Invocation) -> u8 {
     };
     signals::die_on_broken_pipe();
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut definition(), "offcopy", &mut script);
-    conclude(&invocation, "write error", io::stdout().write_all(&script))
+    clap_complete::generate(shell, &mut definition, "offcopy", &mut script);
+    conclude(&invocation, "write error", stdio::print(&script))
 }
 
-pub fn pages(invocation: Invocation) -> u8 {
+pub fn pages(invocation: Invocation, definition: clap::Command) -> u8 {
     let dir = match invocation.parse::<Pages>(define_pages()) {
         Ok(arguments) => arguments.dir,
         Err(status) => return status,
     };
     let written =
-        std::fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(definition(), &dir));
+        std::fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(definition, &dir));
     conclude(&invocation, &format!("cannot write to {}", quoted(&dir)), written)
 }
 
 fn conclude(invocation: &Invocation, what: &str, outcome: io::Result<()>) -> u8 {
     let Err(error) = outcome else { return 0 };
-    let _ = writeln!(io::stderr(), "{}: {what}: {}", invocation.program, describe_io(&error));
+    stdio::say(&format!("{}: {what}: {}\n", invocation.program, describe_io(&error)));
     FAILURE
 }

@@ -1,6 +1,6 @@
 //! `offcopy probe`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
@@ -39,12 +39,17 @@ pub fn run(invocation: Invocation) -> u8 {
         Ok(arguments) => arguments,
         Err(status) => return status,
     };
+    let operands: Vec<&Path> =
+        [Some(&*arguments.src), arguments.dst.as_deref()].into_iter().flatten().collect();
+    if !invocation.has_local_operands(&operands) {
+        return FAILURE;
+    }
     let console = Console::new(&invocation, &Shared::default());
     let options = ProbeOptions::new().read_only_source(arguments.read_only_source);
     let destination = arguments.dst.as_ref().unwrap_or(&arguments.src);
     let probed = console.job().probe(&arguments.src, destination, &options);
     match &probed {
-        Ok(report) if arguments.json => console.print(&to_json(report).to_string()),
+        Ok(report) if arguments.json => console.print_json(&to_json(report)),
         Ok(report) => table(report).iter().for_each(|line| console.print(line)),
         Err(error) if *error.cause() == Cause::Stopped => {}
         Err(error) => console.complain(&describe(error)),

@@ -22,11 +22,20 @@ fn locale_is_utf8() -> bool {
     })
 }
 
+/// Whether a terminal would act on this character, or reorder the text around it.
+fn is_control(c: char) -> bool {
+    let sets_direction = matches!(
+        c,
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+    );
+    c.is_control() || sets_direction || matches!(c, '\u{2028}' | '\u{2029}')
+}
+
 /// Splits a name into characters that can be shown and bytes that cannot.
 fn pieces(name: &[u8]) -> Vec<Result<char, u8>> {
     let printable = |c: char| match c {
-        '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}' => false,
-        _ => !c.is_control() && (c.is_ascii() || locale_is_utf8()),
+        '\u{fffe}' | '\u{ffff}' => false,
+        _ => !is_control(c) && (c.is_ascii() || locale_is_utf8()),
     };
     let mut pieces = Vec::with_capacity(name.len());
     for chunk in name.utf8_chunks() {
@@ -76,7 +85,17 @@ pub fn quoted(name: impl AsRef<OsStr>) -> String {
     text + "'"
 }
 
-/// A file name, in quotes only if a shell would need them.
+/// A word of a command that the user is meant to paste. Any shell reads it back unchanged.
+pub fn shell_word(word: impl AsRef<OsStr>) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "+,-./:@_".contains(c);
+    match word.as_ref().to_str() {
+        Some(text) if !text.is_empty() && text.chars().all(is_plain) => text.into(),
+        _ => quoted(word),
+    }
+}
+
+/// A file name, in quotes only where GNU's tools put them. That leaves braces bare, which a shell
+/// would expand, so commands take [`shell_word`].
 pub fn quoted_if_needed(name: impl AsRef<OsStr>) -> String {
     let pieces = pieces(name.as_ref().as_bytes());
     let is_plain = |(index, piece): (usize, &Result<char, u8>)| match *piece {
@@ -113,6 +132,18 @@ pub fn harmless(text: impl AsRef<OsStr>) -> String {
         match piece {
             Ok(c) => shown.push(c),
             Err(byte) => push_escape(&mut shown, byte),
+        }
+    }
+    shown
+}
+
+/// One line of JSON, with the controls that JSON allows in strings written as escapes.
+pub fn harmless_json(json: &str) -> String {
+    let mut shown = String::with_capacity(json.len());
+    for c in json.chars() {
+        match is_control(c) {
+            true => _ = write!(shown, "\\u{:04x}", u32::from(c)),
+            false => shown.push(c),
         }
     }
     shown

@@ -6,17 +6,16 @@
 use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU64;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use offcopy_core::unstable::sys;
-use offcopy_core::unstable::team::{Settings, Split, Team, Transport, Wire};
+use offcopy_core::unstable::team::{Settings, Split, Team, Transport};
 
 use crate::console::describe_io;
-use crate::lists::{self, ReadList};
-use crate::{COMMANDS, Command, FAILURE, Invocation, MISUSE, explain};
+use crate::invocation::{FAILURE, Invocation, MISUSE, Rank, explain};
+use crate::{COMMANDS, Command};
 
 const PROGRAM: &str = "offcopy-mpi";
 
@@ -122,59 +121,4 @@ fn run(team: &Arc<Team>, command: &Command, arguments: &[OsString]) -> u8 {
         }
     }
     status
-}
-
-pub(crate) struct Rank {
-    pub team: Arc<Team>,
-    briefed: Arc<AtomicBool>,
-}
-
-impl Invocation {
-    /// Whether this is a rank other than the leader.
-    pub(crate) fn follows(&self) -> bool {
-        self.rank.as_ref().is_some_and(|rank| !rank.team.leads())
-    }
-
-    /// Starts the other ranks, once the command is sure to run its job, and gives each the
-    /// leader's `decided` in place of its own.
-    pub(crate) fn brief<T: Wire>(&self, decided: T) -> T {
-        let Some(Rank { team, briefed }) = &self.rank else { return decided };
-        briefed.store(true, Relaxed);
-        if team.leads() {
-            team.broadcast(Some(true));
-        }
-        team.broadcast(Some(decided))
-    }
-
-    /// Runs `resolve` and [briefs](Self::brief) the other ranks with the lists that it read, since
-    /// they have neither the leader's standard input nor its local files.
-    pub(crate) fn with_lists<T>(
-        &self,
-        resolve: impl FnOnce(ReadList<'_>) -> Result<T, String>,
-    ) -> Result<T, String> {
-        if self.rank.is_none() {
-            return resolve(&mut lists::read);
-        }
-        if self.follows() {
-            let mut lists = self.brief(Vec::new()).into_iter();
-            return resolve(&mut |_| Ok(lists.next().unwrap_or_default()));
-        }
-        let mut seen = Vec::new();
-        let resolved =
-            resolve(&mut |path| lists::read(path).inspect(|list| seen.push(list.clone())));
-        resolved.inspect(|_| _ = self.brief(seen))
-    }
-
-    /// Keeps the leader from deciding by what it cached before another rank changed this path.
-    pub(crate) fn refresh(&self, path: &Path) {
-        self.rank.iter().filter(|rank| rank.team.leads()).for_each(|rank| rank.team.refresh(path));
-    }
-
-    /// Fails if the command line `asks` for questions that nobody could answer.
-    pub(crate) fn refuse_questions(&self, asks: bool) -> Result<(), String> {
-        match asks && self.rank.is_some() {
-            true => Err("interactive options cannot be used across ranks".into()),
-            false => Ok(()),
-        }
-    }
 }

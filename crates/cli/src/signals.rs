@@ -1,8 +1,9 @@
 //! Ctrl-C: the first asks the job to stop, and a second ends the process at once.
 #![allow(unsafe_code)]
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::{Once, OnceLock};
+use std::time::Duration;
 
 use offcopy_core::Cancel;
 
@@ -33,6 +34,57 @@ pub fn cancel_on_signals() -> &'static Cancel {
         }
     }
     cancel
+}
+
+pub fn was_caught() -> bool {
+    CAUGHT.load(Relaxed) != 0
+}
+
+/// While it lives, it interrupts this thread's blocking calls at regular times.
+///
+/// The kernel gives Ctrl-C to any one thread, so one that waits has to look for it by itself.
+pub struct Ticker(libc::timer_t);
+
+impl Ticker {
+    /// Nothing else uses this signal here, and it is harmless where it is not handled.
+    const SIGNAL: libc::c_int = libc::SIGURG;
+
+    /// Gives `None` if the process may have no more timers.
+    pub fn start(every: Duration) -> Option<Self> {
+        extern "C" fn do_nothing(_: libc::c_int) {}
+        static HANDLER: Once = Once::new();
+        // SAFETY: all zeros is a valid `sigaction`, without SA_RESTART, and the handler is empty.
+        HANDLER.call_once(|| unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = do_nothing as extern "C" fn(_) as libc::sighandler_t;
+            libc::sigaction(Self::SIGNAL, &action, std::ptr::null_mut());
+        });
+        // SAFETY: all zeros is valid for both structures, every pointer outlives its call, and the
+        // timer is used only once it has been created.
+        unsafe {
+            let mut event: libc::sigevent = std::mem::zeroed();
+            event.sigev_notify = libc::SIGEV_THREAD_ID;
+            event.sigev_signo = Self::SIGNAL;
+            event.sigev_notify_thread_id = rustix::thread::gettid().as_raw_nonzero().get();
+            let mut timer = std::ptr::null_mut();
+            if libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) != 0 {
+                return None;
+            }
+            let mut times: libc::itimerspec = std::mem::zeroed();
+            times.it_value.tv_sec = every.as_secs() as _;
+            times.it_value.tv_nsec = every.subsec_nanos() as _;
+            times.it_interval = times.it_value;
+            libc::timer_settime(timer, 0, &times, std::ptr::null_mut());
+            Some(Self(timer))
+        }
+    }
+}
+
+impl Drop for Ticker {
+    fn drop(&mut self) {
+        // SAFETY: `start` created the timer, and only this deletes it.
+        unsafe { libc::timer_delete(self.0) };
+    }
 }
 
 /// Dies of the signal that was caught, if one was, so that a calling shell stops its script too.

@@ -13,7 +13,7 @@ use crate::console::{Console, Extra, describe};
 use crate::lists::{ReadList, Rules};
 use crate::quote::quoted_if_needed;
 use crate::shared::Shared;
-use crate::{Invocation, MISUSE};
+use crate::{FAILURE, Invocation, MISUSE};
 
 /// A destination without extended attributes refuses them for every file.
 const MOST_WARNINGS: u64 = 10;
@@ -108,6 +108,9 @@ pub fn run(invocation: Invocation) -> u8 {
         Ok(arguments) => arguments,
         Err(status) => return status,
     };
+    if !invocation.has_local_operands(&[&arguments.src, &arguments.dst]) {
+        return FAILURE;
+    }
     // Before the console, which would keep Ctrl-C from ending a wait for standard input.
     let options = invocation.with_lists(|read| arguments.options(read));
     let console = Console::new(&invocation, &arguments.shared);

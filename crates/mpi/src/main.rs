@@ -10,6 +10,14 @@ use mpi::Threading;
 use offcopy_core::unstable::team::Transport;
 use world::World;
 
+/// Runs before Rust's runtime, which would put a writable /dev/null in place of a closed stdout.
+// SAFETY: the C library calls each entry of this section once. The function takes no arguments and
+// makes only system calls, so it needs nothing that the runtime sets up.
+#[allow(unsafe_code)]
+#[unsafe(link_section = ".init_array")]
+#[used]
+static BEFORE_MAIN: extern "C" fn() = offcopy_cli::keep_stdout_closed;
+
 fn main() -> ExitCode {
     // A rank that has lost a thread would keep the others waiting. One that dies ends the job.
     let report = std::panic::take_hook();

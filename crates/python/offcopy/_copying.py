@@ -51,7 +51,7 @@ def _copy_one(src: AnyPath, dst: P, control: Control, follow: bool, **how: bool)
     return dst
 
 
-def _in_folder(src: Any, dst: Any) -> Any:
+def _in_directory(src: Any, dst: Any) -> Any:
     return os.path.join(dst, os.path.basename(src)) if os.path.isdir(dst) else dst
 
 
@@ -82,7 +82,7 @@ def copy(
     """Copy a file's data and permissions to `dst`, or into it if it is a directory, and return
     the copy's path."""
     control = Control(jobs, progress)
-    return _copy_one(src, _in_folder(src, dst), control, follow_symlinks, mode=True)
+    return _copy_one(src, _in_directory(src, dst), control, follow_symlinks, mode=True)
 
 
 def copy2(
@@ -95,7 +95,7 @@ def copy2(
 ) -> Any:
     """Like `copy`, and keep the times and extended attributes too."""
     control = Control(jobs, progress)
-    return _copy_one(src, _in_folder(src, dst), control, follow_symlinks, stat=True)
+    return _copy_one(src, _in_directory(src, dst), control, follow_symlinks, stat=True)
 
 
 def attributes_kept_by(function: CopyFunction) -> dict[str, bool] | None:
@@ -143,9 +143,9 @@ def _also_ignoring(destination: str, ignore: Ignore | None) -> Ignore:
     """Keeps a copy from being copied into itself without end."""
     above, own = os.path.split(destination)
 
-    def ignored(folder: Any, names: list[Any]) -> Iterable[Any]:
-        is_here = os.path.realpath(native_path(folder)) == above
-        return {*(ignore(folder, names) if ignore else ()), *([like(folder, own)] * is_here)}
+    def ignored(directory: Any, names: list[Any]) -> Iterable[Any]:
+        is_here = os.path.realpath(native_path(directory)) == above
+        return {*(ignore(directory, names) if ignore else ()), *([like(directory, own)] * is_here)}
 
     return ignored
 
@@ -187,9 +187,9 @@ def copytree(
         with contextlib.suppress(FileExistsError):
             os.makedirs(like(dst, above), exist_ok=True)
 
-    def choose(folder: str, names: list[str]) -> list[str]:
+    def choose(directory: str, names: list[str]) -> list[str]:
         assert ignore is not None
-        ignored = set(ignore(like(src, folder), [like(src, name) for name in names]))
+        ignored = set(ignore(like(src, directory), [like(src, name) for name in names]))
         return [name for name in names if like(src, name) not in ignored]
 
     control.choose = choose

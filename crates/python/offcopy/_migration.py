@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import warnings
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -33,6 +35,17 @@ def _paths(paths: Iterable[AnyPath], argument: str) -> list[str]:
     if isinstance(paths, (str, bytes, os.PathLike)):
         raise TypeError(f"{argument} takes a list, not one {type(paths).__name__}")
     return [native_path(path) for path in paths]
+
+
+def _local(operand: AnyPath) -> str:
+    """The path of an operand, which must not name another host."""
+    path = native_path(operand)
+    refusal, warning = _native.check_local(path)
+    if refusal:
+        raise OSError(errno.EREMOTE, refusal, os.fspath(operand))
+    if warning:
+        warnings.warn(warning, stacklevel=3)
+    return path
 
 
 def _patterns(include: Iterable[AnyPath], exclude: Iterable[AnyPath]) -> list[tuple[bool, str]]:
@@ -87,7 +100,7 @@ def sync(
         "fsync": bool(fsync),
         "bwlimit": bwlimit or None,
     }
-    outcome = _native.sync(native_path(src), native_path(dst), how, control)
+    outcome = _native.sync(_local(src), _local(dst), how, control)
     report = SyncReport(*_counts(outcome["progress"]), *outcome["changes"])
     return _checked(report, control.finish(outcome), src)
 
@@ -106,7 +119,7 @@ def compare(
 
     The report is true if they are equal. Patterns and errors are those of `sync`.
     """
-    control, pair = Control(jobs, progress), (native_path(a), native_path(b))
+    control, pair = Control(jobs, progress), (_local(a), _local(b))
     outcome = _native.compare(pair, bool(metadata), _patterns(include, exclude), control)
     differences = [Difference(*fields) for fields in outcome["differences"]]
     report = CompareReport(*_counts(outcome["progress"]), differences, outcome["difference_count"])
@@ -138,7 +151,8 @@ def probe(src: AnyPath, dst: AnyPath | None = None, *, read_only: bool = False) 
 
     It makes scratch files and removes them; with `read_only`, none in the source.
     """
-    paths = native_path(src), native_path(src if dst is None else dst)
+    first = _local(src)
+    paths = first, first if dst is None else _local(dst)
     outcome = _native.probe(*paths, bool(read_only), Control(None, None))
     if "error" in outcome:
         raise os_error(outcome["error"], src)

@@ -17,7 +17,7 @@ from offcopy._copying import CopyFunction, attributes_kept_by, copy2, failed_pai
 Handler = Callable[[Callable[..., Any], Any, Any], object]
 
 
-def _is_folder(path: str) -> bool:
+def _is_directory(path: str) -> bool:
     try:
         return stat.S_ISDIR(os.lstat(path).st_mode)
     except OSError:
@@ -54,7 +54,7 @@ def rmtree(
         else:
             raise error
 
-    if _is_folder(top):
+    if _is_directory(top):
         keep_going = bool(ignore_errors or onexc or onerror)
         failures = control.finish(_native.remove(top, keep_going, control))
         if not failures:
@@ -62,7 +62,7 @@ def rmtree(
         for failure in failures:
             if failure["cause"] == "guard":
                 return handle(os.rmdir, path, os_error(failure, path))
-    # Handlers expect to mend an entry and see the walk go on, so what is left is walked in order.
+    # A handler may fix an entry and expects the walk to go on, so the rest is walked in order.
     walk: Any = shutil.rmtree
     options: dict[str, Any] = {"dir_fd": dir_fd} if sys.version_info >= (3, 11) else {}
     if sys.version_info >= (3, 12):
@@ -93,8 +93,8 @@ def move(
     if os.path.isdir(dst):
         name = os.path.basename(source.rstrip("/"))
         target = os.path.join(target, like(dst, name))
-    # Everything but a plain move between filesystems is one rename, or an error to be worded.
-    is_tree = _is_folder(source)
+    # Only a move between filesystems needs the engine. shutil renames or refuses the others.
+    is_tree = _is_directory(source)
     is_plain = attributes_kept_by(copy_function) == {"stat": True} and not (
         (target is not dst or is_tree) and os.path.lexists(target)
     )

@@ -25,7 +25,7 @@ pub struct Control<'py> {
     jobs: Option<NonZeroUsize>,
     /// Takes the counts so far.
     on_progress: Bound<'py, PyAny>,
-    /// Takes a folder and its names, and returns those to keep.
+    /// Takes a directory and its names, and returns those to keep.
     choose: Bound<'py, PyAny>,
 }
 
@@ -36,19 +36,19 @@ impl<'py> Control<'py> {
 }
 
 struct Question {
-    folder: PathBuf,
+    directory: PathBuf,
     names: Vec<OsString>,
     answer: Sender<Vec<OsString>>,
 }
 
-/// A job's way to the thread that started it.
+/// Lets a job ask the Python thread that started it.
 pub struct Caller(Sender<Question>);
 
 impl Caller {
     /// The names to keep; none once the job is being cancelled.
-    pub fn choose(&self, folder: PathBuf, names: Vec<OsString>) -> Vec<OsString> {
+    pub fn choose(&self, directory: PathBuf, names: Vec<OsString>) -> Vec<OsString> {
         let (answer, answered) = channel();
-        let _ = self.0.send(Question { folder, names, answer });
+        let _ = self.0.send(Question { directory, names, answer });
         answered.recv().unwrap_or_default()
     }
 }
@@ -88,8 +88,8 @@ fn serve(
     loop {
         let questions = &mut *questions;
         match py.detach(move || questions.recv_timeout(WAKE_EVERY)) {
-            Ok(Question { folder, names, answer }) => {
-                let kept = control.choose.call1((folder.into_os_string(), names))?;
+            Ok(Question { directory, names, answer }) => {
+                let kept = control.choose.call1((directory.into_os_string(), names))?;
                 let _ = answer.send(kept.extract()?);
             }
             Err(RecvTimeoutError::Timeout) => {}

@@ -24,7 +24,7 @@ pub struct CopySettings {
     durable: bool,
     dirs_exist_ok: bool,
     ignore_dangling: bool,
-    /// Whether the caller chooses among each folder's names.
+    /// Whether the caller chooses among each directory's names.
     chooses: bool,
 }
 
@@ -58,7 +58,7 @@ impl CopySettings {
 pub struct Rules<'a> {
     settings: &'a CopySettings,
     caller: &'a Caller,
-    /// Entries that the caller has seen and wants, until their turn comes.
+    /// Entries that the caller's `ignore` has kept, until the walk reaches them.
     chosen: Mutex<HashSet<PathBuf>>,
 }
 
@@ -80,11 +80,11 @@ impl<'a> Rules<'a> {
         self.chosen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn choose_in(&self, folder: PathBuf) -> std::io::Result<()> {
-        let names = std::fs::read_dir(&folder)?.map(|entry| Ok(entry?.file_name()));
+    fn choose_in(&self, directory: PathBuf) -> std::io::Result<()> {
+        let names = std::fs::read_dir(&directory)?.map(|entry| Ok(entry?.file_name()));
         let names = names.collect::<std::io::Result<Vec<OsString>>>()?;
-        let kept = self.caller.choose(folder.clone(), names);
-        self.chosen().extend(kept.iter().map(|name| folder.join(name)));
+        let kept = self.caller.choose(directory.clone(), names);
+        self.chosen().extend(kept.iter().map(|name| directory.join(name)));
         Ok(())
     }
 }
@@ -125,7 +125,7 @@ impl Policy for Rules<'_> {
     }
 
     fn error(&self, error: &Error) -> OnError {
-        // A link is followed before the filter hears of it.
+        // The engine follows a link before it asks the filter, so an ignored link can fail too.
         let is_broken_link = self.settings.tree
             && error.operation() == Operation::Stat
             && error.path().is_symlink()

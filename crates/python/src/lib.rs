@@ -36,6 +36,15 @@ mod _native {
         py.detach(|| offcopy_cli::main(arguments))
     }
 
+    /// Why this operand cannot be used, and a warning about it.
+    #[pyfunction]
+    fn check_local(py: Python<'_>, operand: PathBuf) -> (Option<String>, Option<String>) {
+        match py.detach(|| offcopy_cli::far::require_local(&operand)) {
+            Ok(warning) => (None, warning),
+            Err(why) => (Some(why), None),
+        }
+    }
+
     #[pyfunction]
     fn copy(src: PathBuf, dst: PathBuf, how: CopySettings, control: Control<'_>) -> Outcome<'_> {
         let report = bridge::run(&control, |job, caller| {

@@ -29,7 +29,7 @@ def keeps_what_gnu_gave_up(scene, gnu, ours):
     )
 
 
-def has_slash_after_non_folder(scene):
+def has_slash_after_non_directory(scene):
     slashed = [word for word in scene.arguments if word.endswith(("/", "/."))]
     entries = [scene.before.get(os.path.normpath(word)) for word in slashed]
     return any(entry and not entry[0].startswith("d") for entry in entries)
@@ -61,7 +61,7 @@ def listed_difference(scene, gnu, ours):
     rules = {
         "A folder into itself": both_fail and says(ours, "into itself|subdirectory of itself"),
         "A failed exchange": both_fail and same_tree and says(gnu, "cannot exchange"),
-        "A slash after a non-folder": has_slash_after_non_folder(scene)
+        "A slash after a non-folder": has_slash_after_non_directory(scene)
         and (ours.status == 1 and same_tree or strips),
         "A failed move": move_fails
         and (

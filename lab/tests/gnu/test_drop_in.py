@@ -79,13 +79,13 @@ ln a h; mv a h; cp a h; cp -l a h; cp -b a h; mv -v -b a h; ln -s h s; mv s h; m
 def test_a_script_cannot_tell_the_difference(scratch, mount, gnu, links, script):
     outcomes = []
     for programs in (gnu, links):
-        folder = mount("tmpfs") / "work"
-        folder.mkdir()
-        os.chown(folder, USER, USER)
+        directory = mount("tmpfs") / "work"
+        directory.mkdir()
+        os.chown(directory, USER, USER)
         lines = "echo A > a; echo B > b; mkdir d; " + script.replace("; ", "; echo $?; ")
         done = subprocess.run(
             ["bash", "-c", lines],
-            cwd=folder,
+            cwd=directory,
             env={"PATH": f"{programs}:/usr/bin", "LC_ALL": "C"},
             user=USER,
             group=USER,
@@ -95,5 +95,5 @@ def test_a_script_cannot_tell_the_difference(scratch, mount, gnu, links, script)
             text=True,
             timeout=120,
         )
-        outcomes.append((done.returncode, done.stdout, done.stderr, snapshot(folder)))
+        outcomes.append((done.returncode, done.stdout, done.stderr, snapshot(directory)))
     assert outcomes[1] == outcomes[0]

@@ -1,6 +1,7 @@
 """The module inside another program: callbacks, threads, signals and `fork`."""
 
 import concurrent.futures
+import errno
 import io
 import multiprocessing
 import os
@@ -123,7 +124,7 @@ def test_the_process_is_left_as_it_was(source, mount):
 def test_names_need_not_be_utf_8(scratch):
     top, seen = os.fsencode(scratch) + b"/\xff", []
     os.makedirs(top + b"/\x80")
-    offcopy.copytree(top, top + b"2", ignore=lambda folder, names: seen.extend(names) or [])
+    offcopy.copytree(top, top + b"2", ignore=lambda directory, names: seen.extend(names) or [])
     offcopy.copytree(Path(os.fsdecode(top)), os.fsdecode(top + b"3"))
     assert seen == [b"\x80"] and os.listdir(top + b"2") == os.listdir(top + b"3") == [b"\x80"]
     with pytest.raises(FileNotFoundError) as caught:
@@ -197,3 +198,18 @@ def test_a_migration_raises_what_failed(source, mount):
     with pytest.raises(offcopy.IncompleteError, match="No space left") as caught:
         offcopy.sync(source, mount("tmpfs", "1M") / "copy")
     assert pickle.loads(pickle.dumps(caught.value)).report.files > 0
+
+
+def test_an_operand_on_another_host_is_refused_and_a_doubtful_one_warns(scratch, monkeypatch):
+    monkeypatch.chdir(scratch)
+    os.mkdir("tree")
+    for call in (offcopy.sync, offcopy.compare, offcopy.probe):
+        for operands in (("tree", "me@nas:copy"), ("nas:/tree", "tree")):
+            with pytest.raises(OSError, match="names another host") as caught:
+                call(*operands)
+            assert caught.value.errno == errno.EREMOTE and ":" in caught.value.filename
+    with pytest.warns(UserWarning, match=r"\./nas:copy.*nas:~/copy") as warned:
+        offcopy.sync("tree", "nas:copy")
+    assert warned[0].filename == __file__
+    offcopy.sync("tree", "./me@nas:copy")
+    assert sorted(os.listdir()) == ["me@nas:copy", "nas:copy", "tree"]

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import offcopy
+import pytest
 
 from labkit import storage
 from labkit.scenes import FAR, Scene, is_far, snapshot
@@ -19,9 +20,11 @@ MANUAL = Path(__file__).parents[3] / "docs/python.md"
 
 def choose_call(scene, rng):
     name = rng.choice(["copyfile", "copy", "copy2", "copytree", "copytree", "move", "rmtree"])
-    folders = [folder.rstrip("/") for folder in scene.folders[2:]]
+    directories = [directory.rstrip("/") for directory in scene.folders[2:]]
     anything = [node.path for node in scene.nodes]
-    source = rng.choice(folders if "tree" in name and folders and rng.random() < 0.8 else anything)
+    source = rng.choice(
+        directories if "tree" in name and directories and rng.random() < 0.8 else anything
+    )
     fresh = rng.choice(scene.folders) + rng.choice(["new", "new", "no/new"])
     paths = [source if rng.random() < 0.95 else "missing"]
     paths += [] if name == "rmtree" else [rng.choice([fresh, rng.choice(anything)])]
@@ -73,7 +76,7 @@ def listed_difference(scene, name, paths, flags, theirs, ours):
     names = list(map(os.fsdecode, paths))
     real = [os.path.relpath(os.path.realpath(path)) + "/" for path in names]
     crosses = len(set(map(is_far, real + names))) > 1
-    has_locked_folder = any(node.kind == "folder" and node.mode < 0o755 for node in scene.nodes)
+    has_locked_directory = any(node.kind == "folder" and node.mode < 0o755 for node in scene.nodes)
     rules = {
         "`move` between filesystems": name == "move" and crosses,
         "`copytree` into its source": name == "copytree"
@@ -84,7 +87,7 @@ def listed_difference(scene, name, paths, flags, theirs, ours):
         and theirs[0] == ours[0] == ["Error", None]
         and max(path.count("/") for path in theirs[1]) >= 20,
         "`rmtree` and failures": name == "rmtree"
-        and has_locked_folder
+        and has_locked_directory
         and ours[1].keys() < theirs[1].keys(),
     }
     return next((rule for rule, applies in rules.items() if applies), None)
@@ -114,6 +117,27 @@ def test_calls_differ_only_as_the_manual_lists(mount, stack, monkeypatch):
     assert not unlisted, "\n".join(unlisted)
     assert counts["alike"] > 0.9 * len(seeds)
     assert all(f"| {name} |" in MANUAL.read_text() for name in counts if name != "alike")
+
+
+@pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="the engine removes an ACL that the source lacks"
+)
+@pytest.mark.parametrize(("name", "operand"), [("copy2", "tree/plain"), ("copytree", "tree")])
+def test_an_acl_that_the_destination_passes_on_stays(mount, name, operand):
+    top, seen = mount("tmpfs"), []
+    (top / "tree/sub").mkdir(parents=True)
+    for file in ("plain", "listed", "sub/plain"):
+        (top / "tree" / file).write_text("data")
+    storage.run("setfacl", "-m", "u:1234:r", top / "tree/listed")
+    for module in (shutil, offcopy):
+        shared = top / module.__name__
+        shared.mkdir()
+        storage.run("setfacl", "-dm", "g:4321:rwx", shared)
+        getattr(module, name)(top / operand, shared / "copy")
+        acls = storage.run("getfacl", "-np", *sorted(shared.rglob("*")))
+        seen.append(acls.replace(str(shared), ""))
+    assert "group:4321:rwx" in seen[0]
+    assert seen[1] == seen[0]
 
 
 CPYTHON = """

@@ -9,6 +9,7 @@ import re
 import shutil
 import signal
 import subprocess
+import termios
 import threading
 import time
 
@@ -67,6 +68,39 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_leaves_only_whole_files(mount, 
     assert {}.items() < contents(backing / "tree").items() < contents(source).items()
 
 
+def test_ctrl_c_ends_a_job_whose_terminal_is_paused(mount, source):
+    (terminal, device), target = pty.openpty(), mount("tmpfs")
+    termios.tcflow(device, termios.TCOOFF)
+    job = start("cp", "-rv", "--stats", source, target, stdout=device, stderr=device)
+    try:
+        while job.poll() is None and not (target / "tree").exists():
+            time.sleep(0.01)
+        job.terminate()
+        assert job.wait(timeout=30) == -signal.SIGTERM
+    finally:
+        job.kill()
+        os.close(device)
+        os.close(terminal)
+
+
+def test_the_command_that_finishes_an_interrupted_copy_is_safe_to_paste(scratch):
+    source, (terminal, device) = scratch / "{a,b}", pty.openpty()
+    trees.fill(source, 3, random.Random(1), 1 << 20)
+    job = start("cp", "-a", "--bwlimit=1", source.name, "me@nas:c", cwd=scratch, stderr=device)
+    while job.poll() is None and not any(scratch.glob("me@nas:c/*")):
+        time.sleep(0.01)
+    job.terminate()
+    assert job.wait() == -signal.SIGTERM
+    shown = b""
+    while not (found := re.search(rb"offcopy sync --bwlimit=1K (.*)\r\n", shown)):
+        shown += os.read(terminal, 1000)
+    os.close(device)
+    os.close(terminal)
+    assert found[1] == b"'{a,b}' ./me@nas:c" and shown.count(b"interrupted") == 1
+    subprocess.run(["bash", "-c", b"offcopy sync " + found[1]], cwd=scratch, check=True)
+    assert differences(source, scratch / "me@nas:c") == []
+
+
 def test_a_killed_move_leaves_every_file_whole_in_one_place(mount, source):
     wanted, rng = contents(source), random.Random(1)
     near, far, seconds, states = mount("tmpfs"), mount("tmpfs"), None, []
@@ -87,30 +121,42 @@ def test_a_killed_move_leaves_every_file_whole_in_one_place(mount, source):
         assert left | arrived == wanted
         states.append("staging" if not arrived else "removing" if left else "done")
     print({state: states.count(state) for state in states})
+    assert set(states) != {"done"}, "no kill landed during a move"
+
+
+def bytes_written(job):
+    with open(f"/proc/{job.pid}/io") as counts:
+        return int(re.search(r"wchar: (\d+)", counts.read())[1])
 
 
 def test_a_killed_copy_never_leaves_a_full_size_file_without_its_data(mount):
     source, copy, rng = mount("tmpfs") / "file", mount("ext4") / "copy", random.Random(1)
     trees.numbered_blocks(source, rng, 64)
-    began = time.monotonic()
-    report("cp", source, copy)
-    seconds = time.monotonic() - began
-    for _ in range(KILLS):
+    size, cut_short = source.stat().st_size, 0
+    # On a busy machine a copy may finish before its kill arrives. Those runs do not count.
+    for _ in range(20 * KILLS):
         copy.unlink(missing_ok=True)
-        job = start("cp", "-j8", source, copy)
-        time.sleep(rng.uniform(0, seconds))
+        job, point = start("cp", "-j8", source, copy), rng.randrange(1, size)
+        while job.poll() is None and bytes_written(job) < point:
+            time.sleep(0.0005)
         job.kill()
-        job.wait()
-        if copy.exists() and copy.stat().st_size == source.stat().st_size:
+        assert job.wait() in (0, -signal.SIGKILL)
+        if copy.stat().st_size == size:
             run("cmp", source, copy)
+        else:
+            assert job.returncode == -signal.SIGKILL
+            cut_short += copy.stat().st_size > 0
+        if cut_short == KILLS:
+            break
+    assert cut_short == KILLS
 
 
 @pytest.mark.parametrize("kind", ["xfs", "ext4"])
 @pytest.mark.parametrize("command", [["cp", "-a", "--fsync"], ["mv"], ["sync", "--fsync"]])
-@pytest.mark.parametrize("folders", [2, 60])
-def test_what_was_acknowledged_survives_a_power_cut(mount, kind, command, folders):
+@pytest.mark.parametrize("directories", [2, 60])
+def test_what_was_acknowledged_survives_a_power_cut(mount, kind, command, directories):
     top, target = mount("tmpfs"), mount(kind, "512M")
-    trees.source_tree(top / "tree", random.Random(1), folders)
+    trees.source_tree(top / "tree", random.Random(1), directories)
     (top / "tree/link").symlink_to("d0")
     run("cp", "-a", top / "tree", top / "model")
     report(*command, top / "tree", target / "tree")
@@ -199,9 +245,9 @@ def test_parts_that_change_meanwhile_are_joined_whole_or_kept(mount):
     top, rng, outcomes = mount("tmpfs"), random.Random(1), []
     view = mount("lagfs", top, rtt_us=300)
     for number in range(20):
-        folder = top / str(number)
-        trees.fill(folder, 30, rng, 1 << 16)
-        parts = sorted(folder.iterdir())
+        directory = top / str(number)
+        trees.fill(directory, 30, rng, 1 << 16)
+        parts = sorted(directory.iterdir())
         before = [part.read_bytes() for part in parts]
         job = start("cat", "--consume", *parts, "-o", view / f"{number}.out")
         time.sleep(rng.uniform(0, 0.03))

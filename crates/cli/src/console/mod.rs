@@ -4,25 +4,25 @@
 
 mod progress;
 pub mod ranks;
+mod screen;
 mod summary;
+mod time_left;
 pub mod units;
 
-use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use offcopy_core::unstable::sys;
 use offcopy_core::unstable::team::Team;
-use offcopy_core::{Cancel, Error, Event, Job, Progress, Report};
+use offcopy_core::{Cancel, Event, Job, Progress, Report, Stop};
 use rustix::process::{Resource, getrlimit, setrlimit};
+use screen::Screen;
 use serde_json::{Map, Value};
 pub use summary::put_path;
 
-use crate::quote::{harmless, quoted};
+pub use crate::describe::{describe, describe_io};
+use crate::quote::harmless_json;
 use crate::shared::{Shared, When};
-use crate::{FAILURE, Invocation, signals};
-
-/// Output that is not for a terminal is written in pieces of about this size.
-const BUFFER: usize = 32 << 10;
+use crate::{FAILURE, Invocation, signals, stdio};
 
 pub struct Console {
     program: String,
@@ -30,15 +30,8 @@ pub struct Console {
     cancel: &'static Cancel,
     screen: Mutex<Screen>,
     team: Option<Arc<Team>>,
-}
-
-struct Screen {
-    display: Option<progress::Display>,
-    pending: Vec<u8>,
-    stdout_is_terminal: Option<bool>,
-    write_error: Option<io::Error>,
-    /// Set on a rank whose output the leader prints.
-    relay: Option<Arc<Team>>,
+    /// Whether an interruption is still to be put in words.
+    announces_interruption: AtomicBool,
 }
 
 /// What a command adds to the summary that all commands share.
@@ -48,34 +41,6 @@ pub struct Extra {
     pub lines: Vec<String>,
     /// Further fields for `--json`.
     pub fields: Map<String, Value>,
-}
-
-impl Screen {
-    fn flush(&mut self) {
-        if let Some(team) = &self.relay {
-            return ranks::relay(team, std::mem::take(&mut self.pending), "");
-        }
-        self.display.iter_mut().for_each(progress::Display::clear);
-        let mut rest = &self.pending[..];
-        // `Stdout` would hide that the descriptor is closed.
-        while !rest.is_empty() && self.write_error.is_none() {
-            match rustix::io::write(io::stdout(), rest) {
-                Ok(written) => rest = &rest[written..],
-                Err(rustix::io::Errno::INTR) => {}
-                Err(errno) => self.write_error = Some(errno.into()),
-            }
-        }
-        self.pending.clear();
-    }
-
-    fn say(&mut self, text: &str) {
-        if let Some(team) = &self.relay {
-            return ranks::relay(team, std::mem::take(&mut self.pending), text);
-        }
-        self.flush();
-        // With standard error gone there is nowhere left to complain.
-        let _ = io::stderr().write_all(text.as_bytes());
-    }
 }
 
 impl Console {
@@ -91,15 +56,14 @@ impl Console {
         let display = progress::Display::new(shared.progress.unwrap_or(default));
         let team = invocation.rank.as_ref().map(|rank| Arc::clone(&rank.team));
         let relay = team.clone().filter(|team| !team.leads());
-        let stdout_is_terminal = relay.as_ref().map(|_| false);
-        let screen =
-            Screen { display, pending: Vec::new(), stdout_is_terminal, write_error: None, relay };
         Self {
             program: invocation.program.clone(),
             shared: shared.clone(),
             cancel: signals::cancel_on_signals(),
-            screen: Mutex::new(screen),
+            screen: Mutex::new(Screen::new(display, relay)),
             team,
+            // The tools that a link stands in for end in silence.
+            announces_interruption: (!invocation.linked).into(),
         }
     }
 
@@ -114,14 +78,18 @@ impl Console {
 
     /// Prints a line on standard output.
     pub fn print(&self, line: &str) {
-        let mut screen = self.screen();
-        screen.pending.extend_from_slice(line.as_bytes());
-        screen.pending.push(b'\n');
-        if *screen.stdout_is_terminal.get_or_insert_with(|| io::stdout().is_terminal())
-            || screen.pending.len() >= BUFFER
-        {
-            screen.flush();
-        }
+        self.screen().print(line);
+    }
+
+    /// Prints a JSON value on standard output, as one line.
+    pub fn print_json(&self, value: &Value) {
+        self.print(&harmless_json(&value.to_string()));
+    }
+
+    /// Says that the job was interrupted, with `advice`, in place of the summary's own message.
+    pub fn advise_after_interruption(&self, advice: &str) {
+        self.announces_interruption.store(false, Relaxed);
+        self.complain(&format!("interrupted; {advice}"));
     }
 
     /// Prints a message on standard error, after the command's name.
@@ -137,11 +105,9 @@ impl Console {
         }
         screen.say(&format!("{}: {question}", self.program));
         // One byte at a time, which leaves the rest of the input to the next program.
-        let (mut first, mut byte) = (None, [0]);
-        while let Ok(1) = rustix::io::read(io::stdin(), &mut byte)
-            && byte != *b"\n"
-        {
-            first.get_or_insert(byte[0]);
+        let mut first = None;
+        while let Some(byte) = stdio::read_byte().filter(|&byte| byte != b'\n') {
+            first.get_or_insert(byte);
         }
         matches!(first, Some(b'y' | b'Y')) && !self.cancel.is_cancelled()
     }
@@ -153,10 +119,7 @@ impl Console {
                 screen.show_relayed(team);
                 team.progress(progress)
             });
-            if !screen.pending.is_empty() {
-                screen.flush();
-            }
-            screen.display.iter_mut().zip(whole).for_each(|(display, now)| display.update(&now));
+            screen.show_progress(whole);
         }
     }
 
@@ -174,13 +137,22 @@ impl Console {
         if let Some(team) = &self.team {
             return self.finish_together(team, report, extra);
         }
-        let status = self.summarize(report, extra);
+        // A signal may end a question or a last call, after which the job never looks for it.
+        let status = if report.stopped.is_none() && self.cancel.is_cancelled() {
+            let mut report = report.clone();
+            report.stopped = Some(Stop::Cancelled);
+            self.summarize(&report, extra)
+        } else {
+            self.summarize(report, extra)
+        };
         signals::die_if_caught();
         status
     }
 
     fn summarize(&self, report: &Report, extra: Extra) -> u8 {
-        if let Some(message) = summary::stop_message(report) {
+        let is_silent =
+            report.stopped == Some(Stop::Cancelled) && !self.announces_interruption.load(Relaxed);
+        if let Some(message) = summary::stop_message(report).filter(|_| !is_silent) {
             self.complain(&message);
         }
         if self.shared.stats {
@@ -190,7 +162,7 @@ impl Console {
         if self.shared.json {
             let mut object = summary::json(report);
             object.extend(extra.fields);
-            self.print(&Value::Object(object).to_string());
+            self.print_json(&Value::Object(object));
         }
         self.screen().flush();
         let write_error = self.screen().write_error.take();
@@ -199,17 +171,4 @@ impl Console {
         }
         if report.is_success() && write_error.is_none() { 0 } else { FAILURE }
     }
-}
-
-/// An error in plain words, with its paths quoted.
-pub fn describe(error: &Error) -> String {
-    let to = error.destination().map(|path| format!(" to {}", quoted(path))).unwrap_or_default();
-    let detail = error.detail().map(|text| format!(" ({})", harmless(text))).unwrap_or_default();
-    let (verb, path) = (error.operation().verb(), quoted(error.path()));
-    format!("cannot {verb} {path}{to}: {}{detail}", error.cause())
-}
-
-/// An I/O error without the number that Rust appends.
-pub fn describe_io(error: &io::Error) -> String {
-    error.raw_os_error().map_or_else(|| error.to_string(), sys::errno_text)
 }

@@ -1,27 +1,26 @@
 //! The progress display: one line on standard error, redrawn on a terminal and repeated elsewhere.
 
-use std::collections::VecDeque;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use offcopy_core::Progress;
 use rustix::{process, termios};
 
+use super::time_left::{Estimator, Pace, is_at_last_file};
 use super::units::{clock, count, size};
 use crate::shared::When;
+use crate::stdio;
 
 /// A job that ends sooner needs no display.
 const DELAY: Duration = Duration::from_secs(1);
 const ON_TERMINAL_EVERY: Duration = Duration::from_millis(90);
 const IN_LOG_EVERY: Duration = Duration::from_secs(1);
-/// Rates are averaged over this long. Longer is steadier and slower to follow a change.
-const RATE_SPAN: Duration = Duration::from_secs(8);
 
 pub struct Display {
     on_terminal: bool,
     due: Duration,
     drawn: bool,
-    recent: VecDeque<Progress>,
+    estimator: Estimator,
 }
 
 impl Display {
@@ -30,104 +29,134 @@ impl Display {
             && io::stderr().is_terminal()
             && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         let due = if when == When::Always { Duration::ZERO } else { DELAY };
-        let recent = VecDeque::from([Progress::default()]);
-        (on_terminal || when == When::Always).then_some(Self {
-            on_terminal,
-            due,
-            drawn: false,
-            recent,
-        })
+        let display = Self { on_terminal, due, drawn: false, estimator: Estimator::default() };
+        (on_terminal || when == When::Always).then_some(display)
     }
 
     pub fn update(&mut self, now: &Progress) {
+        let pace = self.estimator.observe(now);
         if now.elapsed < self.due {
             return;
         }
         self.due = now.elapsed + if self.on_terminal { ON_TERMINAL_EVERY } else { IN_LOG_EVERY };
-        while self.recent.get(1).is_some_and(|next| next.elapsed + RATE_SPAN < now.elapsed) {
-            self.recent.pop_front();
-        }
-        let mut line = line(&self.recent[0], now);
-        self.recent.push_back(*now);
         if !self.on_terminal {
-            line.push('\n');
-        } else if termios::tcgetpgrp(io::stderr()).is_ok_and(|group| group != process::getpgrp()) {
-            // A background job must not draw over the shell.
-            return;
-        } else {
-            let columns = termios::tcgetwinsize(io::stderr()).map_or(0, |size| size.ws_col);
-            line.truncate(usize::from(if columns == 0 { 80 } else { columns }) - 1);
-            line = format!("\r{line}\x1b[K");
-            self.drawn = true;
+            return stdio::say(&(line(now, pace, usize::MAX) + "\n"));
         }
-        let _ = io::stderr().write_all(line.as_bytes());
+        // A background job must not draw over the shell.
+        if termios::tcgetpgrp(io::stderr()).is_ok_and(|group| group != process::getpgrp()) {
+            return;
+        }
+        let columns = termios::tcgetwinsize(io::stderr()).map_or(0, |size| size.ws_col);
+        // Some terminals wrap as soon as the last column is written.
+        let width = usize::from(if columns == 0 { 80 } else { columns }) - 1;
+        stdio::say(&format!("\r{}\x1b[K", line(now, pace, width)));
+        self.drawn = true;
     }
 
     pub fn clear(&mut self) {
         if std::mem::take(&mut self.drawn) {
-            let _ = io::stderr().write_all(b"\r\x1b[K");
+            stdio::say("\r\x1b[K");
         }
     }
 }
 
-fn line(before: &Progress, now: &Progress) -> String {
-    let span = now.elapsed.saturating_sub(before.elapsed).as_secs_f64().max(0.001);
-    let rate = |of: fn(&Progress) -> u64| of(now).saturating_sub(of(before)) as f64 / span;
-    let (file_rate, byte_rate) = (rate(|at| at.files), rate(|at| at.bytes.total()));
-    let mut parts = Vec::new();
-    if now.files + now.entries_left > 1 {
-        let all = count(now.files + now.entries_left, "file", "files");
-        let so_far = count(now.files, "of", "of");
-        parts.push(format!("{so_far} {}{all}", if now.total_known { "" } else { "at least " }));
-    }
-    // One file in progress is the last lead of its job, and its size is the total.
-    let is_last = now.entries_left <= 1 && now.bytes_left > 0;
-    let done = now.bytes.total();
-    match (done, is_last) {
-        (0, false) => parts.push(format!("{file_rate:.0} files/s")),
-        (_, true) => parts.push(format!("{} of {}", size(done), size(done + now.bytes_left))),
-        (_, false) => parts.push(size(done)),
-    }
-    if done > 0 {
-        parts.push(format!("{}/s", size(byte_rate as u64)));
-    }
-    let seconds = |left: u64, rate: f64| (rate > 0.0).then(|| left as f64 / rate);
-    let by_files = seconds(now.entries_left, file_rate).filter(|_| !is_last);
-    let left = match (by_files, seconds(now.bytes_left, byte_rate)) {
-        (Some(by_files), by_bytes) => Some(by_files.max(by_bytes.unwrap_or(0.0))),
-        (None, by_bytes) => by_bytes.filter(|_| is_last),
+/// The fullest line that fits. Parts are left out whole, since half a number would mislead.
+fn line(now: &Progress, pace: Pace, width: usize) -> String {
+    let percent = |done: u64, left: u64| {
+        format!("{}%", u128::from(done) * 100 / (u128::from(done) + u128::from(left)).max(1))
     };
-    let left = left.and_then(|left| Duration::try_from_secs_f64(left.ceil()).ok());
-    if let Some(left) = left.filter(|_| now.total_known || is_last) {
-        parts.push(format!("{} left", clock(left)));
-    }
-    parts.join(", ")
+    let (done, is_last) = (now.bytes.total(), is_at_last_file(now));
+    let is_tree = now.files + now.entries_left > 1;
+    let files = is_tree.then(|| {
+        let all = count(now.files + now.entries_left, "file", "files");
+        let bound = if now.total_known { "" } else { "at least " };
+        format!("{} {bound}{all}", count(now.files, "of", "of"))
+    });
+    let bytes = match is_last {
+        true => Some(format!("{} of {}", size(done), size(done + now.bytes_left))),
+        false => (done > 0).then(|| size(done)),
+    };
+    let rate = Some(match pace.bytes_per_second > 0.0 || is_last {
+        true => format!("{}/s", size(pace.bytes_per_second as u64)),
+        false => format!("{:.0} files/s", pace.files_per_second),
+    });
+    let left = pace.left.map(|left| format!("{} left", clock(left)));
+    let brief = Some(match (is_last, now.total_known) {
+        (true, _) => percent(done, now.bytes_left),
+        (false, true) => percent(now.files, now.entries_left),
+        (false, false) => count(now.files, "file", "files"),
+    });
+    let main = if is_tree && !is_last { &files } else { &bytes };
+    let choices: [&[&Option<String>]; 6] = [
+        &[&files, &bytes, &rate, &left],
+        &[main, &rate, &left],
+        &[main, &left],
+        &[&brief, &left],
+        &[&left],
+        &[&brief],
+    ];
+    let join = |parts: &[&Option<String>]| {
+        parts.iter().filter_map(|part| part.as_deref()).collect::<Vec<_>>().join(", ")
+    };
+    choices.into_iter().map(join).find(|line| (1..=width).contains(&line.len())).unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn after_two_seconds(files: u64, entries_left: u64, bytes: (u64, u64), known: bool) -> String {
+    fn after_two_seconds(
+        files: u64,
+        entries_left: u64,
+        bytes: (u64, u64),
+        known: bool,
+    ) -> Progress {
         let mut now = Progress::default();
         (now.files, now.entries_left, now.total_known) = (files, entries_left, known);
         (now.bytes.streamed, now.bytes_left) = (bytes.0 << 20, bytes.1 << 20);
         now.elapsed = Duration::from_secs(2);
-        line(&Progress::default(), &now)
+        now
+    }
+
+    fn shown(now: Progress, width: usize) -> String {
+        line(&now, Estimator::default().observe(&now), width)
     }
 
     #[test]
     fn time_left_appears_once_the_total_is_known() {
-        let line = |known| after_two_seconds(1000, 4000, (20, 1), known);
+        let line = |known| shown(after_two_seconds(1000, 4000, (20, 1), known), 79);
         assert_eq!(line(false), "1,000 of at least 5,000 files, 20.0 MiB, 10.0 MiB/s");
         assert_eq!(line(true), "1,000 of 5,000 files, 20.0 MiB, 10.0 MiB/s, 0:08 left");
     }
 
     #[test]
     fn one_large_file_counts_bytes_and_a_removal_counts_files() {
-        let large = after_two_seconds(0, 1, (20, 900), false);
+        let large = shown(after_two_seconds(0, 1, (20, 900), false), 79);
         assert_eq!(large, "20.0 MiB of 920.0 MiB, 10.0 MiB/s, 1:30 left");
-        let removal = after_two_seconds(100, 100, (0, 0), true);
+        let removal = shown(after_two_seconds(100, 100, (0, 0), true), 79);
         assert_eq!(removal, "100 of 200 files, 50 files/s, 0:02 left");
+    }
+
+    #[test]
+    fn a_sync_that_only_skips_has_a_rate_of_files() {
+        let mut now = after_two_seconds(100, 100, (0, 0), true);
+        now.bytes.skipped = 1 << 40;
+        assert_eq!(shown(now, 79), "100 of 200 files, 1.0 TiB, 50 files/s, 0:02 left");
+    }
+
+    #[test]
+    fn a_narrow_terminal_keeps_how_far_and_how_long() {
+        let now = after_two_seconds(1000, 4000, (20, 1), true);
+        let mut lines: Vec<_> = (0..53).rev().map(|width| shown(now, width)).collect();
+        lines.dedup();
+        let wanted = [
+            "1,000 of 5,000 files, 10.0 MiB/s, 0:08 left",
+            "1,000 of 5,000 files, 0:08 left",
+            "20%, 0:08 left",
+            "0:08 left",
+            "20%",
+            "",
+        ];
+        assert_eq!(lines, wanted);
     }
 }

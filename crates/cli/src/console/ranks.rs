@@ -5,25 +5,7 @@ use offcopy_core::{Job, Report};
 use serde_json::json;
 
 use super::units::count;
-use super::{Console, Extra, Screen};
-
-/// Sends the leader some standard output, and a message that follows it.
-pub(super) fn relay(team: &Team, output: Vec<u8>, message: &str) {
-    if !output.is_empty() || !message.is_empty() {
-        team.note(&(output, String::from(message)));
-    }
-}
-
-impl Screen {
-    pub(super) fn show_relayed(&mut self, team: &Team) {
-        for (output, message) in team.take_notes::<(Vec<u8>, String)>() {
-            self.pending.extend(output);
-            if !message.is_empty() {
-                self.say(&message);
-            }
-        }
-    }
-}
+use super::{Console, Extra};
 
 impl Console {
     /// Makes `job` this rank's part of the command, if there are ranks.

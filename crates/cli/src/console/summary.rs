@@ -6,34 +6,43 @@ use std::path::Path;
 use offcopy_core::{Error, Report, Stop};
 use serde_json::{Map, Value, json};
 
-use super::units::{count, size};
+use super::units::{count, moved, size};
 
-/// Says what a full disk has left undone. Whoever interrupts a job knows that it is unfinished.
+/// Says why a job ended early, and how much it has left undone.
 pub fn stop_message(report: &Report) -> Option<String> {
     let progress = &report.progress;
     let done = count(progress.files, "file", "files");
     let left = count(progress.entries_left, "entry is", "entries are");
     let bound = if progress.total_known { "" } else { "at least " };
-    (report.stopped == Some(Stop::Full) && progress.files + progress.entries_left > 1).then(|| {
-        format!("stopped after {done} because the destination is full; {bound}{left} left")
-    })
+    match (report.stopped?, progress.files + progress.entries_left > 1) {
+        (Stop::Full, true) => Some(format!(
+            "stopped after {done} because the destination is full; {bound}{left} left"
+        )),
+        (Stop::Cancelled, true) => Some(format!("interrupted after {done}; {bound}{left} left")),
+        (Stop::Cancelled, false) => Some("interrupted".into()),
+        _ => None,
+    }
 }
 
 pub fn stats(report: &Report) -> Vec<String> {
     let (progress, bytes) = (&report.progress, report.progress.bytes);
     let seconds = progress.elapsed.as_secs_f64();
+    let ending = if report.stopped == Some(Stop::Cancelled) { "; interrupted" } else { "" };
     let mut lines = vec![format!(
-        "{} and {} in {seconds:.2} s, with {} and {}",
+        "{} and {} in {seconds:.2} s, with {} and {}{ending}",
         count(progress.files, "file", "files"),
         count(progress.directories, "directory", "directories"),
         count(report.workers.max(1) as u64, "worker", "workers"),
         count(report.error_count, "error", "errors"),
     )];
     if bytes.total() > 0 {
+        let rate = match moved(&bytes) {
+            0 => String::new(),
+            moved => format!(" at {}/s", size((moved as f64 / seconds) as u64)),
+        };
         lines.push(format!(
-            "{} at {}/s: {} skipped, {} shared, {} offloaded, {} streamed",
+            "{}{rate}: {} skipped, {} shared, {} offloaded, {} streamed",
             size(bytes.total()),
-            size((bytes.total() as f64 / seconds) as u64),
             size(bytes.skipped),
             size(bytes.shared),
             size(bytes.offloaded),

@@ -2,6 +2,13 @@
 
 use std::time::Duration;
 
+use offcopy_core::Bytes;
+
+/// The bytes that a rate counts. Skipping takes no time, so it would only inflate the rate.
+pub fn moved(bytes: &Bytes) -> u64 {
+    bytes.total() - bytes.skipped
+}
+
 /// A size in binary units, such as `1.5 GiB`.
 pub fn size(bytes: u64) -> String {
     let mut value = bytes as f64;

@@ -13,10 +13,8 @@ pub mod rm;
 mod same_file;
 mod targets;
 
-use std::io::Write;
-
 use crate::console::describe_io;
-use crate::{FAILURE, Invocation, signals};
+use crate::{FAILURE, Invocation, signals, stdio};
 
 pub use messages::Tool;
 
@@ -35,7 +33,7 @@ fn conclude(invocation: &Invocation, body: impl FnOnce() -> Result<u8, Exit>) ->
     let program = &invocation.program;
     let message = match body() {
         Ok(status) => return status,
-        Err(Exit::Print(text)) => match std::io::stdout().write_all(text.as_bytes()) {
+        Err(Exit::Print(text)) => match stdio::print(text.as_bytes()) {
             Ok(()) => return 0,
             Err(error) => format!("write error: {}", describe_io(&error)),
         },
@@ -53,7 +51,7 @@ fn warn(invocation: &Invocation, message: &str) {
     if invocation.follows() {
         return;
     }
-    let _ = std::io::stderr().write_all(format!("{}: {message}\n", invocation.program).as_bytes());
+    stdio::say(&format!("{}: {message}\n", invocation.program));
 }
 
 fn is_posixly_correct() -> bool {

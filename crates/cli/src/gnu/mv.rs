@@ -145,7 +145,7 @@ pub fn run(invocation: Invocation) -> u8 {
         let moving =
             Move { console, flags: &flags, overwrite: Overwrite::new(console, rules, &pairs) };
         let listener = |event: &Event<'_>| moving.show(event);
-        // Only operands can meet a question or a backup, and they meet it one at a time.
+        // Questions and backups concern only operands, which are already moved one at a time.
         let job = console.job().policy(&moving).on_event(&listener);
         let options = MoveOptions::new()
             .rename_only(flags.no_copy)

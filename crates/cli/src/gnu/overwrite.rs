@@ -102,7 +102,7 @@ impl<'a> Overwrite<'a> {
         self.declined.load(Relaxed)
     }
 
-    /// Notes that an operand's destination has been written, or after all has not.
+    /// Notes that an operand's destination has been written, or that writing it failed.
     pub fn set_created(&self, destination: PathBuf, created: bool) {
         if let Some(Ok(mut all)) = self.created.as_ref().map(Mutex::lock) {
             let _ = if created { all.insert(destination) } else { all.remove(&destination) };
@@ -215,8 +215,8 @@ impl<'a> Overwrite<'a> {
         }
     }
 
-    /// A copy's time may be its source's, cut to what the destination's filesystem can hold. The
-    /// destination's three times show how fine that is.
+    /// A filesystem with coarse times rounds a copy's time down, so that it looks older. The
+    /// destination's own three times show how coarse its filesystem is.
     fn is_newer(&self, source: &Metadata, destination: &Metadata) -> bool {
         let times = [destination.accessed, destination.modified, destination.changed];
         let fits = |step: &u32| times.iter().all(|time| time.nanos.is_multiple_of(*step));

@@ -25,9 +25,9 @@ pub struct Parents {
     /// Outermost first.
     all: Vec<Pair>,
     known: HashSet<PathBuf>,
-    /// Directories that were made with another mode than they end with.
+    /// Directories that were made with a temporary mode.
     final_modes: Vec<(PathBuf, u32)>,
-    /// The lines of `-v`, kept until the source that they belong to has its turn.
+    /// The lines of `-v`, kept until the copy of their source begins.
     announcements: Mutex<HashMap<PathBuf, Vec<String>>>,
 }
 
@@ -118,7 +118,7 @@ impl Parents {
         let innermost_first = self.all.iter().rev().filter(|_| wanted).filter(is_copy);
         let mut errors =
             job.copy_all(innermost_first.map(|pair| (&pair.0, &pair.1)), &options).errors;
-        // A directory that is its own copy has nothing to gain.
+        // If source and destination are one directory, it has the attributes already.
         errors.retain(|error| !matches!(error.cause(), Cause::SameFile));
         for (path, mode) in self.final_modes.iter().rev().filter(|_| !keeps_mode) {
             if let Err(error) = fs::set_permissions(path, fs::Permissions::from_mode(*mode)) {

@@ -184,7 +184,7 @@ struct Removal<'a> {
     flags: &'a Flags,
     checks_protection: bool,
     operands: &'a [OsString],
-    /// Empty directories whose question has been put.
+    /// Empty directories that the user has already been asked about.
     asked: Mutex<HashSet<PathBuf>>,
 }
 

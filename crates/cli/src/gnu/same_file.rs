@@ -47,7 +47,7 @@ impl Sides<'_> {
         source.is_some() && source == target(&self.conflict.destination, &self.destination)
     }
 
-    /// Whether the source is a link to the destination's very name.
+    /// Whether the source is a symbolic link that points at the destination's own name.
     fn source_points_at_destination(&self) -> bool {
         let resolved = |entry: &Entry<'_>| std::fs::canonicalize(entry.path()).ok();
         resolved(&self.conflict.source) == resolved(&self.conflict.destination)
@@ -78,7 +78,7 @@ pub fn examine(conflict: &Conflict<'_>, seen: &Metadata, plan: Plan) -> Finding 
             one_inode => same_if(one_inode || sides.are_one_name()),
         },
         (true, true) if plan.unlinks_first => Finding::Harmless,
-        // The backup would take the file away from under the link that is to be read.
+        // The backup would rename the file that the source link points at.
         (true, false) if plan.backs_up => same_if(plan.follows),
         _ if plan.backs_up => same_if(sides.are_one_name()),
         (_, true) if replaces || plan.symlinks => Finding::Harmless,

@@ -1,12 +1,15 @@
 //! Which entries of a tree a job takes: rules that match patterns, and lists of paths.
 
+mod index;
 mod pattern;
 mod selection;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::OnceLock;
 
+use index::Index;
 use pattern::Pattern;
 pub(crate) use selection::Scope;
 pub use selection::Selection;
@@ -29,7 +32,10 @@ use crate::error::{Cause, Error, Operation};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Filter {
+    /// Each pattern, and whether it includes.
     rules: Vec<(Pattern, bool)>,
+    /// Built at the first use, when all rules are there.
+    index: OnceLock<Index>,
 }
 
 impl Filter {
@@ -61,6 +67,7 @@ impl Filter {
         };
         let invalid = |why| Error::new(Operation::Match, rule, Cause::Invalid(why));
         self.rules.push((Pattern::parse(pattern).map_err(invalid)?, includes));
+        self.index.take();
         Ok(self)
     }
 
@@ -68,8 +75,10 @@ impl Filter {
     /// ancestors are not considered.
     pub fn includes(&self, path: impl AsRef<Path>, is_directory: bool) -> bool {
         let path = path.as_ref().as_os_str().as_bytes();
-        let rule = self.rules.iter().find(|(pattern, _)| pattern.matches(path, is_directory));
-        rule.is_none_or(|(_, includes)| *includes)
+        let patterns = || self.rules.iter().map(|(pattern, _)| pattern);
+        let index = self.index.get_or_init(|| Index::new(patterns()));
+        let first = index.first(path, |rule| self.rules[rule].0.matches(path, is_directory));
+        first.is_none_or(|rule| self.rules[rule].1)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

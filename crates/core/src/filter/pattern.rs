@@ -59,6 +59,24 @@ impl Pattern {
         })
     }
 
+    /// Pieces of text that every path that matches contains.
+    ///
+    /// They hold no slash at either end, because matching may add one before or after the path.
+    pub fn literals(&self) -> Vec<Vec<u8>> {
+        let byte = |token: &Token| match token {
+            Token::Byte(byte) => Some(*byte),
+            _ => None,
+        };
+        let runs = self.tokens.split(|token| byte(token).is_none());
+        runs.filter_map(|run| {
+            let is_no_slash = |token: &Token| byte(token) != Some(b'/');
+            let (first, last) =
+                (run.iter().position(is_no_slash)?, run.iter().rposition(is_no_slash)?);
+            Some(run[first..=last].iter().filter_map(byte).collect())
+        })
+        .collect()
+    }
+
     pub fn matches(&self, path: &[u8], is_directory: bool) -> bool {
         if self.directories_only && !is_directory {
             return false;

@@ -89,14 +89,26 @@ fn a_folder_is_announced_before_its_contents_and_removed_after_them() {
 }
 
 #[test]
-#[should_panic]
 fn a_panic_in_a_listener_reaches_the_caller_instead_of_hanging_the_job() {
     let scratch = Scratch::new();
     random_tree(&scratch.path("from"), 3, 400);
-    let caller = std::thread::current().id();
-    let listener = |_: &Event<'_>| assert_eq!(std::thread::current().id(), caller);
+    let (caller, panics) = (std::thread::current().id(), AtomicUsize::new(0));
+    let listener = |_: &Event<'_>| {
+        if std::thread::current().id() != caller {
+            panics.fetch_add(1, Relaxed);
+            panic!("the listener gives up");
+        }
+    };
     let job = Job::new().workers(8.try_into().ok()).on_event(&listener);
-    let _ = job.copy(scratch.path("from"), scratch.path("to"), &CopyOptions::archive());
+    let copy = || job.copy(scratch.path("from"), scratch.path("to"), &CopyOptions::archive());
+    let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(copy)).unwrap_err();
+    assert!(panics.into_inner() > 0);
+    // A scope of threads passes a panic on in its own words.
+    let message = panic.downcast_ref::<&str>().copied();
+    assert!(
+        matches!(message, Some("the listener gives up" | "a scoped thread panicked")),
+        "{message:?}"
+    );
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
     let copy = Copy { console, flags: &flags, follow, overwrite, parents, sources, pairs: &pairs };
     errors.iter().for_each(|error| copy.show_failure(error));
     if invocation.rank.is_some() {
-        // Other ranks may get these sources, and do not know what was made for them.
+        // Another rank may copy these sources, and would not know which parents to announce.
         pairs.iter().for_each(|pair| copy.announce_parents(&pair.0));
     }
 
@@ -83,7 +83,7 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
     Ok(if copy.overwrite.was_declined() { FAILURE } else { status })
 }
 
-/// An operand as its inode, its directory's, and its name.
+/// Identifies an operand: its inode, the inode of its directory, and its name.
 type Source = (Identity, Option<Identity>, OsString);
 
 /// The policy and the listener of one `cp`.
@@ -134,7 +134,7 @@ impl Copy<'_> {
         }
     }
 
-    /// An operand that was announced and then could not be made has created nothing.
+    /// Unmarks a destination that could not be made, so that a later operand may take its name.
     fn forget_destination(&self, error: &Error) {
         use Operation::{Create, MakeLink, MakeSymlink, Open};
         let destination = match error.operation() {

@@ -1,0 +1,125 @@
+//! What every command starts from and ends with: its name, arguments and rank, and exit statuses.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use offcopy_core::unstable::team::{Team, Wire};
+
+use crate::describe::describe_io;
+use crate::lists::{self, ReadList};
+use crate::quote::quoted;
+use crate::{far, stdio};
+
+/// The exit status of a failure.
+pub const FAILURE: u8 = 1;
+/// The exit status of a command line that makes no sense, except where GNU's differs.
+pub const MISUSE: u8 = 2;
+
+/// One way of running a command.
+pub struct Invocation {
+    /// What messages call it: `offcopy cp`, or `cp` when it runs through a link.
+    pub program: String,
+    /// Whether it runs through a link that has another tool's name.
+    pub linked: bool,
+    pub arguments: Vec<OsString>,
+    /// Set if this process is one of several that run the command together.
+    pub rank: Option<Rank>,
+}
+
+impl Invocation {
+    /// Parses with clap. The error is the exit status, after the help or the complaint is printed.
+    pub fn parse<T: clap::FromArgMatches>(&self, definition: clap::Command) -> Result<T, u8> {
+        let mut definition = definition.no_binary_name(true).bin_name(&self.program);
+        let matches = definition.try_get_matches_from_mut(&self.arguments);
+        let parsed = matches.and_then(|matches| T::from_arg_matches(&matches));
+        parsed.map_err(|error| explain(&error))
+    }
+
+    /// Says whether all these operands are on this host. It prints why not, and any warnings.
+    pub fn has_local_operands(&self, operands: &[&Path]) -> bool {
+        let say = |text: &str| stdio::say(&format!("{}: {text}\n", self.program));
+        // The leader decides for all ranks.
+        self.follows()
+            || operands.iter().all(|operand| match far::require_local(operand) {
+                Ok(warning) => {
+                    warning.inspect(|text| say(&format!("warning: {text}")));
+                    true
+                }
+                Err(why) => {
+                    say(&format!("cannot use {}: {why}", quoted(operand)));
+                    false
+                }
+            })
+    }
+}
+
+/// Prints clap's help or complaint, and returns the status that goes with it.
+pub fn explain(error: &clap::Error) -> u8 {
+    if error.use_stderr() {
+        // With standard error gone there is nowhere left to complain.
+        let _ = error.print();
+        return MISUSE;
+    }
+    let Err(error) = stdio::check_stdout().and_then(|()| error.print()) else { return 0 };
+    stdio::say(&format!("offcopy: write error: {}\n", describe_io(&error)));
+    FAILURE
+}
+
+/// This process's part in a command that several run together.
+pub struct Rank {
+    pub team: Arc<Team>,
+    /// Whether the leader has started the other ranks.
+    pub briefed: Arc<AtomicBool>,
+}
+
+impl Invocation {
+    /// Whether this is a rank other than the leader.
+    pub fn follows(&self) -> bool {
+        self.rank.as_ref().is_some_and(|rank| !rank.team.leads())
+    }
+
+    /// Starts the other ranks, once the command is sure to run its job, and gives each the
+    /// leader's `decided` in place of its own.
+    pub fn brief<T: Wire>(&self, decided: T) -> T {
+        let Some(Rank { team, briefed }) = &self.rank else { return decided };
+        briefed.store(true, Relaxed);
+        if team.leads() {
+            team.broadcast(Some(true));
+        }
+        team.broadcast(Some(decided))
+    }
+
+    /// Runs `resolve` and [briefs](Self::brief) the other ranks with the lists that it read, since
+    /// they have neither the leader's standard input nor its local files.
+    pub fn with_lists<T>(
+        &self,
+        resolve: impl FnOnce(ReadList<'_>) -> Result<T, String>,
+    ) -> Result<T, String> {
+        if self.rank.is_none() {
+            return resolve(&mut lists::read);
+        }
+        if self.follows() {
+            let mut lists = self.brief(Vec::new()).into_iter();
+            return resolve(&mut |_| Ok(lists.next().unwrap_or_default()));
+        }
+        let mut seen = Vec::new();
+        let resolved =
+            resolve(&mut |path| lists::read(path).inspect(|list| seen.push(list.clone())));
+        resolved.inspect(|_| _ = self.brief(seen))
+    }
+
+    /// Keeps the leader from deciding by what it cached before another rank changed this path.
+    pub fn refresh(&self, path: &Path) {
+        self.rank.iter().filter(|rank| rank.team.leads()).for_each(|rank| rank.team.refresh(path));
+    }
+
+    /// Fails if the command line `asks` for questions that nobody could answer.
+    pub fn refuse_questions(&self, asks: bool) -> Result<(), String> {
+        match asks && self.rank.is_some() {
+            true => Err("interactive options cannot be used across ranks".into()),
+            false => Ok(()),
+        }
+    }
+}
