@@ -114,7 +114,9 @@ def test_a_killed_move_leaves_every_file_whole_in_one_place(mount, source):
             time.sleep(rng.uniform(0, seconds))
             job.kill()
         assert job.wait() in (0, -signal.SIGKILL)
-        seconds = seconds or time.monotonic() - began
+        # If the kill came too late, the next ones come sooner.
+        if job.returncode == 0:
+            seconds = seconds * 0.7 if seconds else time.monotonic() - began
         # The source is read first: the server may still be finishing a last request.
         left, arrived = contents(near / name), contents(far / name)
         assert left.items() <= wanted.items() and arrived in ({}, wanted)
