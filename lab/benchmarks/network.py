@@ -47,12 +47,6 @@ class Lab:
     share: Path
     options: argparse.Namespace
 
-    def time(self, command: str) -> float:
-        """Seconds by the guest's clock, from before the program starts."""
-        script = f"start=$EPOCHREALTIME; {{ {command}; }} >&2; echo $start $EPOCHREALTIME"
-        start, end = map(float, self.guest.run(script).split())
-        return end - start
-
     def medians(self, tools: list[str], once: Callable[[str], float]) -> dict[str, float]:
         """The tools take turns, so drift hits them alike."""
         rounds = [{tool: once(tool) for tool in tools} for _ in range(self.options.runs)]
@@ -92,7 +86,7 @@ def large_file(lab: Lab, object_size: int, mebibytes: int) -> Iterator[Callable[
 
     def once(command: str) -> float:
         lab.guest.run("dd if=/mnt/ceph/large/a iflag=nocache count=0 status=none")
-        seconds = lab.time(f"cd /mnt/ceph/large; {command}")
+        seconds = lab.guest.time(f"cd /mnt/ceph/large; {command}")
         if (folder / "b").stat().st_size != mebibytes * MIB:
             sys.exit(f"a wrong size from: {command}")
         if command not in checked:
@@ -147,7 +141,7 @@ def nfs(lab: Lab) -> None:
 
         def once(tool: str, export: str = export, mount: str = mount) -> float:
             before = lab.guest.wire_bytes()
-            seconds = lab.time(f"{tool} {mount}/a {mount}/b")
+            seconds = lab.guest.time(f"{tool} {mount}/a {mount}/b")
             wire[tool] = (lab.guest.wire_bytes() - before) / (200 * MIB)  # noqa: B023
             lab.guest.run(f"cmp /srv/{export}/[ab]; rm {mount}/b")
             return seconds
@@ -192,7 +186,7 @@ def tree_case(lab: Lab, name: str) -> None:
                 run("offcopy", "cp", "-r", original, ceph / "copy")
         lab.remount()
         command = TREE_TOOLS[tool][0 if target else 1].format(source, target)
-        seconds = lab.time(f"{command}; sync -f /mnt/ceph")
+        seconds = lab.guest.time(f"{command}; sync -f /mnt/ceph")
         lab.remount()
         if target == "/srv/local/copy":
             lab.guest.run("diff -r /srv/local/{tree,copy}; rm -r /srv/local/copy")

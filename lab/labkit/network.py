@@ -1,4 +1,4 @@
-"""Real CephFS and NFS: a cluster on this host, and a guest with the kernel's clients.
+"""Real CephFS, NFS and SMB: a cluster on this host, and a guest with the kernel's clients.
 
     with ceph_cluster(work / "ceph") as cluster, guest(cluster, nfs=True) as client:
         client.run("offcopy cp /mnt/ceph/a /mnt/ceph/b")
@@ -9,6 +9,7 @@ a minute and programs run some twenty times slower: boot once, and prepare and c
 """
 
 import contextlib
+import json
 import os
 import shlex
 import socket
@@ -18,7 +19,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from labkit.storage import run
 
@@ -54,6 +55,14 @@ class Cluster:
     def run(self, *command: object) -> str:
         """Runs a command, such as `ceph -s`, in the cluster's network namespace."""
         return run(LAB / "ceph-lab", "exec", self.folder, *command)
+
+    def counters(self, daemon: str) -> Any:
+        """The performance counters of a daemon such as `mds.a`. `ceph daemon` is slow to start."""
+        with socket.socket(socket.AF_UNIX) as admin:
+            admin.connect(f"{self.folder}/cluster/run/ceph-{daemon}.asok")
+            admin.sendall(b'{"prefix": "perf dump"}\0')
+            with admin.makefile("rb") as answer:
+                return json.loads(answer.read(int.from_bytes(answer.read(4), "big")))
 
     def delay(self, most_ms: int) -> None:
         """Has the OSDs hold each client's message for a random time up to this."""
@@ -112,13 +121,19 @@ class Guest:
             raise RuntimeError(f"status {done.returncode} of: {script}\n{done.stdout}{done.stderr}")
         return done.stdout
 
+    def time(self, command: str) -> float:
+        """Seconds by the guest's clock, from before the program starts."""
+        script = f"start=$EPOCHREALTIME; {{ {command}; }} >&2; echo $start $EPOCHREALTIME"
+        start, end = map(float, self.run(script).split())
+        return end - start
+
     def wire_bytes(self) -> int:
         """All that has been sent to and received from the cluster and the NFS server so far."""
         counters = "/sys/class/net/{lo/statistics/tx,eth[0]/statistics/[rt]x}_bytes"
         return sum(map(int, self.run(f"shopt -s nullglob; cat {counters}").split()))
 
     def delay(self, round_trip_ms: int) -> None:
-        """Adds this much to every round trip to the cluster and to the NFS server."""
+        """Adds this much to every round trip to the cluster and to the guest's servers."""
         for link, share in self._links.items():
             microseconds = int(round_trip_ms * 1000 * share)
             self.run(f"tc qdisc replace dev {link} root netem delay {microseconds}us limit 100000")
@@ -126,14 +141,21 @@ class Guest:
 
 @contextlib.contextmanager
 def guest(
-    cluster: Cluster | None = None, *, nfs: bool = False, share: Path | None = None
+    cluster: Cluster | None = None,
+    *,
+    nfs: bool = False,
+    nfs3: bool = False,
+    smb: bool = False,
+    zfs: bool = False,
+    share: Path | None = None,
 ) -> Iterator[Guest]:
     """Boots a guest. It sees the host's files read-only, and may write `share` at /mnt/share."""
-    options: list[str | Path] = ["--nfs"] if nfs else []
+    wanted = {"--nfs": nfs, "--nfs3": nfs3, "--smb": smb, "--zfs": zfs}
+    options: list[str | Path] = [flag for flag in wanted if wanted[flag]]
     options += ["--ceph", cluster.folder] if cluster else []
     options += ["--share", share] if share else []
     # A packet passes the loopback's queue in both directions, and the cluster link's in one.
-    links = ({"lo": 0.5} if nfs else {}) | ({"eth0": 1.0} if cluster else {})
+    links = ({"lo": 0.5} if nfs or nfs3 or smb else {}) | ({"eth0": 1.0} if cluster else {})
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"{folder}/channel")
         listener.listen()
