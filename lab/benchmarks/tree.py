@@ -1,5 +1,8 @@
 """Tree copies and removals, offcopy with no flags beside its peers with their best."""
 
+import shutil
+import sys
+
 from labkit import trees
 from labkit.study import Case, parse_arguments, show, study
 
@@ -55,6 +58,9 @@ CASES = {
 
 
 def main() -> None:
+    if not shutil.which("rcp"):
+        del TOOLS["rcp"]
+        print("rcp is left out; LAB_RCP=1 builds it", file=sys.stderr)
     arguments = parse_arguments(__doc__, CASES, TOOLS)
     for name in arguments.cases:
         case = CASES[name]

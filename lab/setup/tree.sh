@@ -9,6 +9,7 @@ if [[ $1 == bench ]]; then
     # cpz and rmz use features of nightly Rust.
     [[ -x $peers/bin/rmz ]] || RUSTC_BOOTSTRAP=1 cargo install --root "$peers" cpz rmz
     [[ -x $peers/bin/xcp ]] || cargo install --root "$peers" xcp
-    [[ -x $peers/bin/rrm ]] ||
+    # rcp takes five minutes to build, so it is built only with LAB_RCP=1.
+    [[ -x $peers/bin/rrm || -z ${LAB_RCP:-} ]] ||
         RUSTFLAGS='--cfg tokio_unstable' cargo install --root "$peers" rcp-tools-rcp rcp-tools-rrm
 fi
