@@ -9,9 +9,12 @@ from typing import Any
 from labkit.storage import run
 
 
-def offcopy(*arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
+def offcopy(
+    *arguments: object, limit: float = 600, **options: Any
+) -> subprocess.CompletedProcess[str]:
+    """Raises TimeoutExpired after `limit` seconds."""
     words = [os.environ["OFFCOPY"], *map(str, arguments)]
-    return subprocess.run(words, capture_output=True, text=True, timeout=600, **options)
+    return subprocess.run(words, capture_output=True, text=True, timeout=limit, **options)
 
 
 def report(command: str, *arguments: object) -> Any:
