@@ -13,7 +13,7 @@ from pathlib import Path
 
 from labkit.commands import offcopy
 from labkit.contents import DIRECTORY, LINK, Tree, changes, read, read_one
-from labkit.odd import Store, afresh
+from labkit.odd import REAL, Store, afresh
 from labkit.storage import run
 
 NAMES = ["a", "a", "b", "b", "c", "c", "A", "B", ".d", "e f"]
@@ -62,7 +62,7 @@ class Scene:
         self.overlaps = self.rng.random() < 0.3
         self.arguments: list[object] = []
 
-    def grow(self, top: Place, times: list[int]) -> list[str]:
+    def grow(self, top: Place, times: list[int], twins: bool = True) -> list[str]:
         """Makes a tree of as much as the storage can hold, and lists its directories."""
         rng, directories, files = self.rng, ["."], list[Path]()
         top.built.mkdir(parents=True)
@@ -83,7 +83,7 @@ class Scene:
             elif kind == "link":
                 with contextlib.suppress(OSError):
                     path.symlink_to(f"nowhere{self.texts:03}")
-            elif kind == "twin" and files:
+            elif kind == "twin" and files and twins:
                 with contextlib.suppress(OSError):
                     path.hardlink_to(rng.choice(files))
             else:
@@ -105,7 +105,8 @@ class Scene:
         one, two = rng.choice([(plain, odd), (plain, odd), (odd, plain), (odd, odd), (odd, other)])
         self.grow(one / "source", SOURCE_TIMES)
         if rng.random() < 0.6:
-            self.grow(two / "target", TARGET_TIMES)
+            # cp writes in place, as GNU's does, so linked names would all get the last text.
+            self.grow(two / "target", TARGET_TIMES, twins=not self.command.startswith("cp"))
         return one / "source", two / "target"
 
     def everything(self) -> list[str]:
@@ -199,6 +200,9 @@ class Scene:
         """Gives the command's exit status, or raises Broken."""
         try:
             source, target = self.build()
+            # FUSE caches attributes by name, so a file would seem to gain its links later.
+            if self.store.kind in REAL:
+                afresh(self.store.root)
             return (self.join if "cat" in self.command else self.transfer)(source, target)
         finally:
             run("rm", "-rf", self.odd.truth, self.plain.truth)

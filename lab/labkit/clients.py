@@ -106,7 +106,7 @@ class CephFs(Client):
             counts.update(OSD_READ=osd["op_r"], OSD_WRITE=osd["op_w"])
         # The MDS writes its own journal to the OSDs.
         own = mds["objecter"]
-        counts.subtract(OSD_READ=own["op_r"], OSD_WRITE=own["op_w"])
+        counts.subtract({"OSD_READ": own["op_r"], "OSD_WRITE": own["op_w"]})
         return Counter({**counts, TOTAL: counts.total()})
 
     def flush_command(self) -> str:

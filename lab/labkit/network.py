@@ -29,6 +29,7 @@ PATIENCE = 900
 
 MOUNT_CEPH = "busybox mount -t ceph 10.77.0.1:6789:/"
 MOUNT_NFS = "busybox mount -t nfs4 -o addr=127.0.0.1,clientaddr=127.0.0.1"
+MOUNT_SMB = "mount --internal-only -t cifs -o vers=3.1.1,ip=127.0.0.1,sec=none,mfsymlinks"
 
 # Runs each NUL-terminated script from the channel, and answers with its status and output.
 AGENT = r"""

@@ -29,14 +29,13 @@ EVERY_KIND = [*REAL, *IMITATED, *QUIRKS.split(), "no_rename_flags+lost_unlink"]
 
 
 @contextlib.contextmanager
-def served(point: Path, *command: object, channel: socket.socket | None = None) -> Iterator[None]:
+def served(point: Path, *command: object, channel: int = subprocess.DEVNULL) -> Iterator[None]:
     """Runs a FUSE daemon in the foreground, and waits at the end until it has written all out."""
     point.mkdir(exist_ok=True)
     words = [str(word) for word in command]
-    output = channel or subprocess.DEVNULL
-    with subprocess.Popen(words, stdin=output, stdout=output, stderr=subprocess.DEVNULL) as daemon:
+    with subprocess.Popen(words, stdin=channel, stdout=channel, stderr=subprocess.DEVNULL) as fuse:
         while not point.is_mount():
-            if daemon.poll() is not None:
+            if fuse.poll() is not None:
                 raise RuntimeError(f"{words[0]} did not mount {point}")
             time.sleep(0.005)
         try:
@@ -50,10 +49,10 @@ def sshfs(point: Path, backing: Path) -> Iterator[None]:
     """OpenSSH's own SFTP server over a socket pair, which takes neither a port nor keys."""
     near, far = socket.socketpair()
     with (
-        subprocess.Popen(["/usr/lib/openssh/sftp-server"], stdin=far, stdout=far),
+        subprocess.Popen(["/usr/lib/openssh/sftp-server"], stdin=far.fileno(), stdout=far.fileno()),
         near,
         far,
-        served(point, "sshfs", "-f", "-opassive", f":{backing}", point, channel=near),
+        served(point, "sshfs", "-f", "-opassive", f":{backing}", point, channel=near.fileno()),
     ):
         yield
 
