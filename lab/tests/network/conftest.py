@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from labkit import network
+from labkit import clients, network
 
 NUMBERS = itertools.count()
 
@@ -28,9 +28,10 @@ def cluster(work):
 
 @pytest.fixture(scope="package")
 def booted(work, cluster):
-    with network.guest(cluster, nfs=True, share=work / "share") as guest:
+    with network.guest(cluster, nfs3=True, smb=True, share=work / "share") as guest:
         # Where other users can reach it.
-        guest.run('cp "$(command -v offcopy)" /run/offcopy')
+        clients.install(guest, "offcopy")
+        clients.make_trees(guest)
         yield guest
 
 
@@ -79,6 +80,18 @@ def share(booted, work):
     name = f"test{next(NUMBERS)}"
     (work / "share" / name).mkdir()
     return Folder(booted, f"/mnt/share/{name}", work / "share" / name)
+
+
+@pytest.fixture
+def on(booted, cluster):
+    """on("smb") gives that client, and a new directory on it; `outside` is the server's path."""
+
+    def on(name):
+        client, fresh = clients.client(name, booted, cluster), f"test{next(NUMBERS)}"
+        booted.run(f"mkdir {client.mount}/{fresh}")
+        return client, Folder(booted, f"{client.mount}/{fresh}", Path(client.server, fresh))
+
+    return on
 
 
 @pytest.fixture
