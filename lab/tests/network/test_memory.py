@@ -8,10 +8,12 @@ FILES = 128
 
 @pytest.fixture(scope="module")
 def large(booted):
+    """Files that are large enough for large buffers, and mostly holes to spare the emulator."""
     booted.run(f"""
         mkdir /run/large /run/cgroup; cd /run/large
         mkdir {{1..{FILES}}}
         head -c 1100K /dev/urandom | tee {{1..{FILES}}}/file >/dev/null
+        truncate -s 16M */file
         mount -t cgroup2 none /run/cgroup
         echo +memory >/run/cgroup/cgroup.subtree_control
     """)
@@ -27,10 +29,11 @@ def test_a_job_ends_well_in_64_mebibytes(nfs, large, delay, command):
     here = nfs("xfs")
     group = f"/run/cgroup/{here.outside.name}"
     here.guest.run(f"mkdir {group}; echo 64M >{group}/memory.max")
-    delay(200)
+    delay(100)
     done = here.attempt(f"echo $$ >{group}/cgroup.procs; /run/offcopy {command} {large} copy")
     delay(0)
     assert (done.returncode, done.stderr) == (0, "")
     # The limit was reached, so it was in force.
     assert "\nmax 0\n" not in here.guest.run(f"cat {group}/memory.events")
-    here.guest.run(f"diff -r {large} {here / 'copy'}; rm -r {here / 'copy'}")
+    digest = "stat -c %n:%s */file; head -qc 1200K */file | cksum"
+    assert here.guest.run(f"cd {here / 'copy'}; {digest}") == here.run(f"cd {large}; {digest}")
