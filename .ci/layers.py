@@ -22,17 +22,21 @@ CRATES = [
 # The top-level modules of a crate, lowest first. A module may use its own row and earlier ones.
 MODULES = {
     "offcopy-core": [
-        "error metadata report filter wire control",
+        "cancel difference entry errno error feature filter listing lock metadata names policy "
+        "report times xattrs",
         "sys",
         "storage",
-        "place",
-        "policy run governor",
+        "dir",
+        "run",
         "range",
+        "engine",
         "file",
         "tree",
-        "team",
+        "coordinator",
+        "end",
         "ops",
         "job",
+        "team wire",
         "lib",
     ],
 }

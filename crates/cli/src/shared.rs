@@ -2,6 +2,8 @@
 
 use std::num::NonZeroUsize;
 
+use offcopy_core::ExtraMounts;
+
 use crate::flags::{Flag, Value, flag};
 
 /// More threads than this only exhaust the system.
@@ -23,6 +25,7 @@ pub enum Key {
     Progress,
     Stats,
     Json,
+    Mounts,
 }
 
 pub const FLAGS: &[Flag<Key>] = &[
@@ -36,6 +39,11 @@ pub const FLAGS: &[Flag<Key>] = &[
     flag(Key::Json, "", "json", "Print the outcome as one JSON object"),
 ];
 
+/// The flag of the commands that make or remove many names: `cp`, `mv`, `rm` and `sync`.
+pub const MOUNTS: Flag<Key> = flag(Key::Mounts, "", "mounts", MOUNTS_HELP).takes("N");
+pub const MOUNTS_HELP: &str =
+    "Extra private mounts of an NFS share: auto (in new directories), never, or up to N anywhere";
+
 /// The values of [`FLAGS`]. A clap command takes them with `#[command(flatten)]`.
 #[derive(Clone, Debug, Default)]
 pub struct Shared {
@@ -44,6 +52,7 @@ pub struct Shared {
     pub progress: Option<When>,
     pub stats: bool,
     pub json: bool,
+    pub mounts: ExtraMounts,
 }
 
 impl Shared {
@@ -60,6 +69,7 @@ impl Shared {
             }
             (Key::Stats, _) => self.stats = true,
             (Key::Json, _) => self.json = true,
+            (Key::Mounts, value) => self.mounts = parse_mounts(value.unwrap_or_default())?,
         }
         Ok(())
     }
@@ -68,6 +78,16 @@ impl Shared {
 pub fn parse_jobs(value: &str) -> Result<NonZeroUsize, String> {
     let jobs = value.parse().ok().filter(|jobs: &NonZeroUsize| jobs.get() <= MOST_JOBS);
     jobs.ok_or_else(|| format!("the number of jobs must be from 1 to {MOST_JOBS}, not {value:?}"))
+}
+
+pub fn parse_mounts(value: &str) -> Result<ExtraMounts, String> {
+    const MOST: usize = ExtraMounts::MAX;
+    match (value, value.parse()) {
+        ("auto", _) => Ok(ExtraMounts::Auto),
+        ("never", _) | (_, Ok(0)) => Ok(ExtraMounts::Never),
+        (_, Ok(most @ ..=MOST)) => Ok(ExtraMounts::UpTo(most)),
+        _ => Err(format!("--mounts takes auto, never or a number up to {MOST}, not {value:?}")),
+    }
 }
 
 fn parse_window(value: &str) -> Result<NonZeroUsize, String> {

@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use clap::{CommandFactory, Parser};
-use offcopy_core::{Change, Event, Kind, Reflink, Sparse, SyncOptions, SyncReport};
+use offcopy_core::{Change, Event, ExtraMounts, Kind, Reflink, Sparse, SyncOptions, SyncReport};
 use serde_json::json;
 
 use crate::console::units::{count, parse_rate};
 use crate::console::{Console, Extra, describe};
 use crate::lists::{ReadList, Rules};
 use crate::quote::quoted_if_needed;
-use crate::shared::Shared;
+use crate::shared::{MOUNTS_HELP, Shared, parse_mounts};
 use crate::{FAILURE, Invocation, MISUSE};
 
-/// A destination without extended attributes refuses them for every file.
+/// An attribute that is no part of the copy may be refused for every file.
 const MOST_WARNINGS: u64 = 10;
 
 /// Make DST equal to SRC, copying only what differs
@@ -67,6 +67,8 @@ struct Arguments {
     /// Make holes: auto (where the source has them), always (for zeros too) or never
     #[arg(long, value_name = "WHEN", value_parser = WHEN, default_value = "auto", hide_possible_values = true)]
     sparse: String,
+    #[arg(long, value_name = "N", value_parser = parse_mounts, default_value = "auto", hide_default_value = true, help = MOUNTS_HELP)]
+    mounts: ExtraMounts,
     #[command(flatten)]
     shared: Shared,
     /// A directory or a file
@@ -128,7 +130,10 @@ pub fn run(invocation: Invocation) -> u8 {
         }
         _ => console.show(event),
     };
-    let job = console.job().bandwidth(arguments.bwlimit.and_then(NonZeroU64::new));
+    let job = console
+        .job()
+        .mounts(arguments.mounts)
+        .bandwidth(arguments.bwlimit.and_then(NonZeroU64::new));
     let job = console.enlist(job.on_event(&listener));
     let mut synced = job.sync(&arguments.src, &arguments.dst, &options);
     let SyncReport { created, replaced, mended, deleted, .. } = &mut synced;

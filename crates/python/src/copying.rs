@@ -30,7 +30,7 @@ pub struct CopySettings {
 
 impl CopySettings {
     pub fn options(&self) -> CopyOptions {
-        let mode = Preserve::nothing().mode(Keep::Required);
+        let mode = Preserve::nothing().mode(Keep::Required).acls_like_xattrs(true);
         let stat = mode.times(Keep::Required).xattrs(Keep::IfPossible);
         let files = match (self.stat, self.mode) {
             (true, _) => stat,

@@ -71,9 +71,10 @@ impl Console {
         self.screen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A job that follows `-j`, `--window` and Ctrl-C.
+    /// A job that follows `-j`, `--window`, `--mounts` and Ctrl-C.
     pub fn job<'a>(&self) -> Job<'a> {
-        Job::new().workers(self.shared.jobs).window(self.shared.window).cancel_on(self.cancel)
+        let Shared { jobs, window, mounts, .. } = self.shared;
+        Job::new().workers(jobs).window(window).mounts(mounts).cancel_on(self.cancel)
     }
 
     /// Prints a line on standard output.
@@ -123,11 +124,15 @@ impl Console {
         }
     }
 
-    /// Shows the events that every command shows: progress and failures.
+    /// Shows the events that every command shows: progress, failures and notices.
     pub fn show(&self, event: &Event<'_>) {
         match event {
             Event::Progress(progress) => self.progress(progress),
             Event::Failed(error) => self.complain(&describe(error)),
+            Event::Notice(notice) => {
+                self.complain(&format!("notice: {notice}"));
+                self.screen().notices.push(summary::notice_json(notice));
+            }
             _ => {}
         }
     }
@@ -161,6 +166,7 @@ impl Console {
         }
         if self.shared.json {
             let mut object = summary::json(report);
+            object.insert("notices".into(), std::mem::take(&mut self.screen().notices).into());
             object.extend(extra.fields);
             self.print_json(&Value::Object(object));
         }

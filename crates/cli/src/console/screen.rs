@@ -18,6 +18,8 @@ pub struct Screen {
     pending: Vec<u8>,
     stdout_is_terminal: Option<bool>,
     pub write_error: Option<io::Error>,
+    /// The notices that have been shown, for `--json`.
+    pub notices: Vec<serde_json::Value>,
     /// Set on a rank whose output the leader prints.
     relay: Option<Arc<Team>>,
 }
@@ -25,7 +27,8 @@ pub struct Screen {
 impl Screen {
     pub fn new(display: Option<Display>, relay: Option<Arc<Team>>) -> Self {
         let stdout_is_terminal = relay.as_ref().map(|_| false);
-        Self { display, pending: Vec::new(), stdout_is_terminal, write_error: None, relay }
+        let (pending, write_error, notices) = Default::default();
+        Self { display, pending, stdout_is_terminal, write_error, notices, relay }
     }
 
     /// Adds a line to standard output.

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use offcopy_core::{Error, Report, Stop};
+use offcopy_core::{Error, Notice, Report, Stop};
 use serde_json::{Map, Value, json};
 
 use super::units::{count, moved, size};
@@ -53,6 +53,9 @@ pub fn stats(report: &Report) -> Vec<String> {
         let (server, kernel) = (size(bytes.on_server), size(bytes.offloaded - bytes.on_server));
         lines.push(format!("offloaded: {server} copied on the server, {kernel} by the kernel"));
     }
+    if report.mounts > 0 {
+        lines.push(format!("{} used", count(report.mounts as u64, "extra mount", "extra mounts")));
+    }
     lines
 }
 
@@ -71,6 +74,7 @@ pub fn json(report: &Report) -> Map<String, Value> {
     });
     put("bytes", steps);
     put("bytes_on_server", bytes.on_server.into());
+    put("mounts", report.mounts.into());
     put("errors", report.errors.iter().map(error_json).collect());
     put("error_count", report.error_count.into());
     if let Some(stop) = report.stopped {
@@ -79,6 +83,14 @@ pub fn json(report: &Report) -> Map<String, Value> {
         put("stopped", json!({ "reason": reason, "entries_left": left, "exact": exact }));
     }
     object
+}
+
+pub fn notice_json(notice: &Notice) -> Value {
+    let mut object = Map::new();
+    object.insert("kind".into(), notice.kind().into());
+    put_path(&mut object, "path", notice.path());
+    object.insert("message".into(), notice.to_string().into());
+    object.into()
 }
 
 fn error_json(error: &Error) -> Value {

@@ -60,7 +60,11 @@ impl<K: Copy + PartialEq> Syntax<K> {
 
     fn extended(&self) -> impl Iterator<Item = Flag<Any<K>>> {
         let own = self.extensions.iter().map(|flag| widen(flag, Any::Own));
-        shared::FLAGS.iter().map(|flag| widen(flag, Any::Shared)).chain(own)
+        shared::FLAGS
+            .iter()
+            .chain([&shared::MOUNTS])
+            .map(|flag| widen(flag, Any::Shared))
+            .chain(own)
     }
 
     /// The definition that help, manual pages and completions are made from.

@@ -149,7 +149,7 @@ impl<'a> Overwrite<'a> {
         let is_dir = conflict.source_metadata.is_dir();
         if is_dir
             && update == Update::None
-            && seen.identity == conflict.source_metadata.identity
+            && seen.is_same_file(&conflict.source_metadata)
             && !plan.moves
         {
             return Ok(Resolution::Skip);

@@ -3,7 +3,7 @@
 //! The question is always whether what is about to happen to the destination would destroy the
 //! data that the source stands for.
 
-use offcopy_core::{Conflict, Entry, Identity, Metadata};
+use offcopy_core::{Conflict, Entry, Metadata};
 
 /// What is about to happen to the destination.
 #[derive(Clone, Copy, Default)]
@@ -32,7 +32,7 @@ struct Sides<'a> {
 
 impl Sides<'_> {
     fn are_one_inode(&self) -> bool {
-        self.source.identity == self.destination.identity
+        self.source.is_same_file(&self.destination)
     }
 
     fn are_one_name(&self) -> bool {
@@ -40,11 +40,13 @@ impl Sides<'_> {
     }
 
     fn lead_to_one_file(&self) -> bool {
-        let target = |entry: &Entry<'_>, own: &Metadata| -> Option<Identity> {
-            Some(if own.is_symlink() { entry.metadata(true).ok()?.identity } else { own.identity })
+        let target = |entry: &Entry<'_>, own: &Metadata| -> Option<Metadata> {
+            if own.is_symlink() { entry.metadata(true).ok() } else { Some(*own) }
         };
         let source = target(&self.conflict.source, &self.source);
-        source.is_some() && source == target(&self.conflict.destination, &self.destination)
+        source
+            .zip(target(&self.conflict.destination, &self.destination))
+            .is_some_and(|(a, b)| a.is_same_file(&b))
     }
 
     /// Whether the source is a symbolic link that points at the destination's own name.
@@ -56,7 +58,7 @@ impl Sides<'_> {
 
 /// `seen` is the destination as the command regards it: its target, if it would write through it.
 pub fn examine(conflict: &Conflict<'_>, seen: &Metadata, plan: Plan) -> Finding {
-    let taken_is_seen = conflict.source_metadata.identity == seen.identity;
+    let taken_is_seen = conflict.source_metadata.is_same_file(seen);
     if taken_is_seen && plan.hard_links {
         return Finding::NothingToDo;
     }

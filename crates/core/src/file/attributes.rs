@@ -207,7 +207,7 @@ impl Attributes {
             let value = self.xattrs.get(acl);
             let outcome = match value {
                 Some(value @ [_, ..]) => to.inode.set_xattr(acl, value),
-                _ if !to.may_have_acl => Ok(()),
+                _ if !to.may_have_acl || self.preserve.acls_like_xattrs => Ok(()),
                 _ => match to.inode.remove_xattr(acl) {
                     Err(Errno::NODATA | Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
                     removed => removed,
@@ -218,6 +218,12 @@ impl Attributes {
             {
                 mode &= !0o070 | rights;
             }
+            let is_refused = matches!(
+                outcome,
+                Err(Errno::PERM | Errno::OPNOTSUPP | Errno::NODATA | Errno::INVAL)
+            );
+            let outcome =
+                if is_refused && self.preserve.acls_like_xattrs { Ok(()) } else { outcome };
             result = result.and(outcome.map_err(|errno| to.error(Operation::SetMode, errno)));
         }
         // A change of owner may have cleared set-id bits that `now` still shows.

@@ -28,6 +28,7 @@ pub struct Preserve {
     pub(crate) needs_room_for_xattrs: bool,
     /// The destination keeps no owners, so a copy that gets another one loses its set-id bits.
     pub(crate) loses_owner: bool,
+    pub(crate) acls_like_xattrs: bool,
 }
 
 impl Preserve {
@@ -66,6 +67,13 @@ impl Preserve {
     /// The SELinux label, whatever [`Self::xattrs`] says.
     pub fn context(self, context: Keep) -> Self {
         Self { context: Some(context), ..self }
+    }
+
+    /// Treats POSIX ACLs as Python's `shutil` does: they are copied with the extended attributes
+    /// where that works, and one that the copy has inherited stays.
+    #[doc(hidden)]
+    pub fn acls_like_xattrs(self, acls_like_xattrs: bool) -> Self {
+        Self { acls_like_xattrs, ..self }
     }
 
     pub(crate) fn label(self) -> Keep {

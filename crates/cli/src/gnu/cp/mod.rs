@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use flags::{Flags, SYNTAX};
 use offcopy_core::{
     Conflict, Entry, Error, Event, Follow, Identity, Keep, Kind, Operation, Policy, Resolution,
-    Verdict,
+    Timestamp, Verdict,
 };
 use settings::Settings;
 
@@ -83,8 +83,9 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
     Ok(if copy.overwrite.was_declined() { FAILURE } else { status })
 }
 
-/// Identifies an operand: its inode, the inode of its directory, and its name.
-type Source = (Identity, Option<Identity>, OsString);
+/// Identifies an operand: its inode, the inode of its directory, and its name. The inode's time of
+/// change tells it from another that has the same number.
+type Source = ((Identity, Timestamp), Option<Identity>, OsString);
 
 /// The policy and the listener of one `cp`.
 struct Copy<'a> {
@@ -174,7 +175,11 @@ impl Copy<'_> {
         }
         let Ok(own) = source.metadata(self.follow != Follow::Never) else { return false };
         let parent = source.sibling_metadata(".".as_ref(), true).ok().filter(|_| !is_dir);
-        let key = (own.identity, parent.map(|parent| parent.identity), source.file_name().into());
+        let key = (
+            (own.identity, own.changed),
+            parent.map(|parent| parent.identity),
+            source.file_name().into(),
+        );
         self.sources.lock().is_ok_and(|mut seen| seen.insert(key, source.path()).is_some())
     }
 }
