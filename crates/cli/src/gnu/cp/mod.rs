@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use flags::{Flags, SYNTAX};
 use offcopy_core::{
     Conflict, Entry, Error, Event, Follow, Identity, Keep, Kind, Operation, Policy, Resolution,
-    Verdict,
+    Timestamp, Verdict,
 };
 use settings::Settings;
 
@@ -63,7 +63,7 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
     let copy = Copy { console, flags: &flags, follow, overwrite, parents, sources, pairs: &pairs };
     errors.iter().for_each(|error| copy.show_failure(error));
     if invocation.rank.is_some() {
-        // Other ranks may get these sources, and do not know what was made for them.
+        // Another rank may copy these sources, and would not know which parents to announce.
         pairs.iter().for_each(|pair| copy.announce_parents(&pair.0));
     }
 
@@ -83,8 +83,9 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
     Ok(if copy.overwrite.was_declined() { FAILURE } else { status })
 }
 
-/// An operand as its inode, its directory's, and its name.
-type Source = (Identity, Option<Identity>, OsString);
+/// Identifies an operand: its inode, the inode of its directory, and its name. The inode's time of
+/// change tells it from another that has the same number.
+type Source = ((Identity, Timestamp), Option<Identity>, OsString);
 
 /// The policy and the listener of one `cp`.
 struct Copy<'a> {
@@ -134,7 +135,7 @@ impl Copy<'_> {
         }
     }
 
-    /// An operand that was announced and then could not be made has created nothing.
+    /// Unmarks a destination that could not be made, so that a later operand may take its name.
     fn forget_destination(&self, error: &Error) {
         use Operation::{Create, MakeLink, MakeSymlink, Open};
         let destination = match error.operation() {
@@ -174,7 +175,11 @@ impl Copy<'_> {
         }
         let Ok(own) = source.metadata(self.follow != Follow::Never) else { return false };
         let parent = source.sibling_metadata(".".as_ref(), true).ok().filter(|_| !is_dir);
-        let key = (own.identity, parent.map(|parent| parent.identity), source.file_name().into());
+        let key = (
+            (own.identity, own.changed),
+            parent.map(|parent| parent.identity),
+            source.file_name().into(),
+        );
         self.sources.lock().is_ok_and(|mut seen| seen.insert(key, source.path()).is_some())
     }
 }
