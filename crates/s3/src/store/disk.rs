@@ -20,13 +20,15 @@ use super::user::as_gateway;
 /// Filesystems, as `statfs` numbers them.
 pub const BTRFS: u32 = 0x9123_683E;
 pub const EXT4: u32 = 0xEF53;
-pub const NFS: u32 = 0x6969;
+const NFS: u32 = 0x6969;
 pub const XFS: u32 = 0x5846_5342;
 
 pub struct Dir {
     fd: OwnedFd,
     /// Whether its names are used with the gateway's rights, whomever the thread is acting as.
     is_private: bool,
+    /// Whether the root that it was reached from is on NFS.
+    pub is_on_nfs: bool,
 }
 
 pub struct File(OwnedFd);
@@ -94,7 +96,7 @@ impl Dir {
     pub fn root(path: &Path) -> Result<Self> {
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         let fd = rustix::fs::open(path, flags, rustix::fs::Mode::empty())?;
-        Ok(Self { fd, is_private: false })
+        Ok(Self { is_on_nfs: filesystem(&fd) == Ok(NFS), fd, is_private: false })
     }
 
     pub fn into_private(self) -> Self {
@@ -113,7 +115,7 @@ impl Dir {
     pub fn dir(&self, name: &str) -> Result<Dir> {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW;
         let fd = self.at(name, |dir, name| sys::open(dir, name, flags));
-        Ok(Self { fd: fd.map_err(stale_as_missing)?, is_private: false })
+        Ok(Self { fd: fd.map_err(stale_as_missing)?, is_private: false, ..*self })
     }
 
     /// The directory at a path of components below this one, each of which ends in a slash.
@@ -160,25 +162,42 @@ impl Dir {
         self.at(name, |dir, name| sys::stat_uncached(dir, name, false))
     }
 
+    fn open(&self, name: &str, flags: OFlags) -> Result<File> {
+        let open = |flags: OFlags| {
+            self.at(name, |dir, name| match flags.contains(OFlags::CREATE) {
+                true => sys::create(dir, name, flags | OFlags::NOFOLLOW, 0o666),
+                false => sys::open(dir, name, flags | OFlags::NOFOLLOW),
+            })
+        };
+        if !self.is_on_nfs {
+            return open(flags).map(File);
+        }
+        // An NFS client that holds a delegation trusts its cache of the file and of its name. The
+        // server recalls that slowly, and not at all for another mount on the same host. An open
+        // with `O_DIRECT` asks for no delegation; the flag is then cleared, to keep the page cache.
+        match open(flags | OFlags::DIRECT) {
+            Ok(fd) => rustix::fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK).map(|()| File(fd)),
+            // A directory, or a bucket on another filesystem. A new file has been made by now.
+            Err(Errno::INVAL) => open(flags - OFlags::EXCL).map(File),
+            Err(errno) => Err(errno),
+        }
+    }
+
     /// Opens a file to read it. A pipe that has taken its place does not make this wait.
     pub fn read(&self, name: &str) -> Result<File> {
-        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
-        self.at(name, |dir, name| sys::open(dir, name, flags)).map(File)
+        self.open(name, OFlags::NONBLOCK)
     }
 
     pub fn update(&self, name: &str) -> Result<File> {
-        let flags = OFlags::NOFOLLOW | OFlags::RDWR;
-        self.at(name, |dir, name| sys::open(dir, name, flags)).map(File)
+        self.open(name, OFlags::RDWR)
     }
 
     pub fn create(&self, name: &str) -> Result<File> {
-        let flags = OFlags::RDWR | OFlags::EXCL;
-        self.at(name, |dir, name| sys::create(dir, name, flags, 0o666)).map(File)
+        self.open(name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)
     }
 
     pub fn update_or_create(&self, name: &str) -> Result<File> {
-        let flags = OFlags::NOFOLLOW | OFlags::RDWR;
-        self.at(name, |dir, name| sys::create(dir, name, flags, 0o666)).map(File)
+        self.open(name, OFlags::RDWR | OFlags::CREATE)
     }
 
     /// A failure does not prove that nothing happened: NFS may repeat a request whose reply it lost.

@@ -228,7 +228,7 @@ impl Bucket<'_> {
         key.len() > LONGEST_KEY
             || is_private(key.trim_end_matches('/'))
             || is_staged_beside(name)
-            || self.store.is_on_nfs && is_nfs_leftover(name)
+            || self.dir.is_on_nfs && is_nfs_leftover(name)
     }
 
     fn is_or_has_key(&self, parent: &Dir, name: &str, key: &str) -> Result<bool> {

@@ -38,7 +38,7 @@ impl Bucket<'_> {
         match self.open_as_it_is(key) {
             // An NFS client replaces a file that is being read by two renames, and between them
             // other hosts find nothing there. Its gateway holds the key's lock all the while.
-            Err(error) if error.is(Code::NoSuchKey) && self.store.is_on_nfs => {
+            Err(error) if error.is(Code::NoSuchKey) && self.dir.is_on_nfs => {
                 let _key = self.lock_key(key)?;
                 self.open_as_it_is(key)
             }

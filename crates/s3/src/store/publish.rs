@@ -89,7 +89,7 @@ impl<'a> Bucket<'a> {
     ) -> Result<Lookup<'_>> {
         let lookup = match self.check_write(key, conditions) {
             // As in `open`, the object may be between two renames.
-            Err(error) if error.is(Code::NoSuchKey) && self.store.is_on_nfs => {
+            Err(error) if error.is(Code::NoSuchKey) && self.dir.is_on_nfs => {
                 self.lock_key(key).and_then(|_key| self.check_write(key, conditions))?
             }
             checked => checked?,

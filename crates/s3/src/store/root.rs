@@ -22,7 +22,6 @@ pub struct Store {
     pub(super) root: Dir,
     pub settings: Settings,
     pub(super) claim: Claim,
-    pub(super) is_on_nfs: bool,
     pub(super) flusher: Flusher,
     pub(super) uploads: Uploads,
     pub(super) upload_indexes: Indexes,
@@ -43,7 +42,6 @@ impl Store {
             false => Claim::for_writing(&root, &cancel)?,
         };
         Ok(Self {
-            is_on_nfs: disk::filesystem(&root) == Ok(disk::NFS),
             root,
             settings,
             claim,

@@ -125,7 +125,7 @@ impl Upload<'_> {
         if data.links > 1 {
             return Err(no_such_upload());
         }
-        let log_len = log.stat().doing("stat the upload's log")?.size;
+        let log_len = unless_over(self.dir.stat_uncached(LOG), "stat the upload's log")?.size;
         if log_len < state.log_len {
             self.unload(state);
         }
