@@ -21,7 +21,7 @@ use crate::tree::{self, AnyVisitor, Erased, Portable};
 
 /// What a job does with one of its paths.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
+pub enum Role {
     Read,
     Written,
     Removed,
@@ -29,7 +29,7 @@ pub(crate) enum Role {
 
 /// Something that is counted over the whole job.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Count {
+pub enum Count {
     /// The deletions that a sync has wanted.
     Deletions,
     /// The sources that have taken this file of the destination as their copy.
@@ -40,7 +40,7 @@ pub(crate) enum Count {
 
 /// Other processes that run the same operation, with the same arguments, on the same storage.
 /// Methods that say "together" must be called by all of them, in the same order.
-pub(crate) trait Peers: FindHelpers {
+pub trait Peers: FindHelpers {
     /// Whether this process speaks for all. Exactly one does.
     fn is_leader(&self) -> bool;
 

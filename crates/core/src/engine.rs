@@ -7,16 +7,16 @@ use crate::range::Flow;
 use crate::report::Report;
 use crate::run::{Run, Settings};
 
-pub(crate) struct Engine<'a> {
-    pub run: Run<'a>,
-    pub dirs: Arc<Dirs>,
-    pub overlap: Overlap,
-    pub flow: Flow,
-    pub flusher: Flusher,
+pub struct Engine<'a> {
+    pub(crate) run: Run<'a>,
+    pub(crate) dirs: Arc<Dirs>,
+    pub(crate) overlap: Overlap,
+    pub(crate) flow: Flow,
+    pub(crate) flusher: Flusher,
 }
 
 impl<'a> Engine<'a> {
-    pub fn new(settings: &'a Settings<'a>) -> Self {
+    pub(crate) fn new(settings: &'a Settings<'a>) -> Self {
         let (run, flow) = (Run::new(settings), Flow::new(settings));
         let dirs = Arc::new(Dirs::new(Arc::clone(&run.mounts), settings.mounts));
         let overlap = Overlap::new(Arc::clone(&dirs));
@@ -24,7 +24,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Ends the operation.
-    pub fn finish(&self) -> Report {
+    pub(crate) fn finish(&self) -> Report {
         self.dirs.extra.leave_all();
         Report { mounts: self.dirs.extra.mounted(), ..self.run.report() }
     }

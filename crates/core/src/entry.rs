@@ -166,7 +166,7 @@ pub(crate) fn sibling(path: &CStr, name: &[u8]) -> Result<CString, Errno> {
 }
 
 /// Splits a path into what precedes its last component, and that component without slashes.
-pub(crate) fn split_last(path: &[u8]) -> (&[u8], &[u8]) {
+pub fn split_last(path: &[u8]) -> (&[u8], &[u8]) {
     let end = path.iter().rposition(|&byte| byte != b'/').map_or(path.len(), |last| last + 1);
     match path[..end].iter().rposition(|&byte| byte == b'/') {
         Some(slash) => (&path[..=slash], &path[slash + 1..end]),

@@ -27,7 +27,7 @@ pub(crate) fn random_digits() -> String {
 
 /// A name that nothing else uses. `mark` is its first character, normally the dot that hides it.
 /// The digit after `offcopy` is the version of this form.
-pub(crate) fn temporary_name(mark: char) -> CString {
+pub fn temporary_name(mark: char) -> CString {
     CString::new(format!("{mark}offcopy1-{}", random_digits())).unwrap_or_default()
 }
 

@@ -39,7 +39,7 @@ impl LocalEntry<'_> {
     }
 
     /// Removes anything but a directory. A name that is gone already is no failure.
-    pub fn unlink(&self) -> sys::Result<()> {
+    pub(crate) fn unlink(&self) -> sys::Result<()> {
         match sys::unlink(self.parent.fd(), self.name) {
             Err(Errno::NOENT) => Ok(()),
             result => result,
@@ -47,7 +47,7 @@ impl LocalEntry<'_> {
     }
 
     /// Renames this entry, whose metadata is `own`, over whatever has the name `to`.
-    pub fn rename(&self, own: &Metadata, to: LocalEntry<'_>) -> sys::Result<()> {
+    pub(crate) fn rename(&self, own: &Metadata, to: LocalEntry<'_>) -> sys::Result<()> {
         self.rename_with(own, to, RenameFlags::empty())
     }
 
@@ -70,7 +70,7 @@ impl LocalEntry<'_> {
     }
 
     /// Like [`Self::rename`], but fails with `EEXIST` rather than replace anything.
-    pub fn rename_to_free_name(
+    pub(crate) fn rename_to_free_name(
         &self,
         own: &Metadata,
         to: LocalEntry<'_>,
@@ -100,7 +100,7 @@ impl LocalEntry<'_> {
     }
 
     /// Makes `to` a further name of this entry, or with `follow` of its target.
-    pub fn link_as(&self, to: LocalEntry<'_>, follow: bool) -> sys::Result<()> {
+    pub(crate) fn link_as(&self, to: LocalEntry<'_>, follow: bool) -> sys::Result<()> {
         let is_linked = || {
             let own = sys::stat_uncached(self.parent.fd(), self.name, follow);
             own.is_ok_and(|own| own.links > 1 && to.look().is_ok_and(|it| it.is_same_file(&own)))
@@ -112,7 +112,7 @@ impl LocalEntry<'_> {
     }
 
     /// Makes a symbolic link, at a name that was free a moment ago.
-    pub fn make_symlink(&self, target: &CStr) -> sys::Result<()> {
+    pub(crate) fn make_symlink(&self, target: &CStr) -> sys::Result<()> {
         let is_made = || sys::read_link(self.parent.fd(), self.name).is_ok_and(|it| *it == *target);
         match sys::make_symlink(target, self.parent.fd(), self.name) {
             Err(Errno::EXIST) if self.may_lose_replies() && is_made() => Ok(()),
@@ -122,7 +122,7 @@ impl LocalEntry<'_> {
 
     /// Makes a directory, at a name that was free a moment ago and that no other entry of the job
     /// can be taken for.
-    pub fn make_directory(&self, mode: u32) -> sys::Result<()> {
+    pub(crate) fn make_directory(&self, mode: u32) -> sys::Result<()> {
         let is_made = || {
             self.look().is_ok_and(|found| found.uid == sys::credentials().0)
                 && self.public().is_empty_directory().unwrap_or(false)
@@ -136,7 +136,7 @@ impl LocalEntry<'_> {
 
 impl Dirs {
     /// Removes a name that was listed as anything but a directory, and ends the turn.
-    pub fn unlink(&self, entry: LocalEntry<'_>, turn: &mut Turn<'_>) -> sys::Result<()> {
+    pub(crate) fn unlink(&self, entry: LocalEntry<'_>, turn: &mut Turn<'_>) -> sys::Result<()> {
         let seat = self.extra.seat(entry.parent, false, turn);
         let dir = seat.as_ref().map_or(entry.parent, |seat| &seat.view);
         let looks_up = dir.dir.mount().is_some_and(|mount| mount.filesystem.looks_up_to_remove());

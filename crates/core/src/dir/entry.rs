@@ -12,7 +12,7 @@ use crate::sys::{self, Errno, Inode};
 
 /// An entry that system calls can reach. Policies and listeners get it as an [`Entry`].
 #[derive(Clone, Copy)]
-pub(crate) struct LocalEntry<'a> {
+pub struct LocalEntry<'a> {
     pub parent: &'a OpenDir,
     /// One component, or for an operand the whole path as it was given.
     pub name: &'a CStr,
@@ -26,13 +26,13 @@ impl OpenDir {
     }
 
     /// The directory as an entry, for errors to name.
-    pub fn itself(&self) -> LocalEntry<'_> {
+    pub(crate) fn itself(&self) -> LocalEntry<'_> {
         self.entry(c"")
     }
 }
 
 impl<'a> LocalEntry<'a> {
-    pub fn public(&self) -> Entry<'a> {
+    pub(crate) fn public(&self) -> Entry<'a> {
         Entry::new(self.parent, self.name).shown_as(self.final_name.unwrap_or(self.name))
     }
 
@@ -41,12 +41,12 @@ impl<'a> LocalEntry<'a> {
     }
 
     /// The last component of its path.
-    pub fn file_name(&self) -> &'a OsStr {
+    pub(crate) fn file_name(&self) -> &'a OsStr {
         OsStr::from_bytes(split_last(self.final_name.unwrap_or(self.name).to_bytes()).1)
     }
 
     /// How far below an operand it is; 0 for the operand itself.
-    pub fn depth(&self) -> usize {
+    pub(crate) fn depth(&self) -> usize {
         self.parent.dir.depth()
     }
 
@@ -55,11 +55,11 @@ impl<'a> LocalEntry<'a> {
         sibling(self.name, name)
     }
 
-    pub fn at(&self) -> sys::At<'a> {
+    pub(crate) fn at(&self) -> sys::At<'a> {
         (self.parent.fd(), self.name)
     }
 
-    pub fn inode(&self, follow: bool) -> Inode<'a> {
+    pub(crate) fn inode(&self, follow: bool) -> Inode<'a> {
         Inode::Named { dir: self.parent.fd(), name: self.name, follow }
     }
 
@@ -68,12 +68,12 @@ impl<'a> LocalEntry<'a> {
     }
 
     #[cold]
-    pub fn error(&self, operation: Operation, cause: impl IntoCause) -> Error {
+    pub(crate) fn error(&self, operation: Operation, cause: impl IntoCause) -> Error {
         Error::new(operation, self.path(), cause.into_cause())
     }
 
     #[cold]
-    pub fn error_to(&self, to: LocalEntry<'_>, op: Operation, cause: impl IntoCause) -> Error {
+    pub(crate) fn error_to(&self, to: LocalEntry<'_>, op: Operation, cause: impl IntoCause) -> Error {
         self.error(op, cause).with_destination(to.path())
     }
 }

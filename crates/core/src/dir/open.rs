@@ -11,7 +11,7 @@ use crate::metadata::{Identity, Metadata};
 use crate::storage::{Mount, Spelling};
 use crate::sys::{self, OFlags};
 
-pub(crate) struct Dir {
+pub struct Dir {
     /// `None` for the working directory, in which operands are names with slashes.
     parent: Option<Arc<Dir>>,
     name: CString,
@@ -50,17 +50,17 @@ impl Dir {
     }
 
     /// A hash of the path of `name`, which takes no longer however deep the directory is.
-    pub fn path_hash_of(&self, name: &CStr) -> u64 {
+    pub(crate) fn path_hash_of(&self, name: &CStr) -> u64 {
         let mut hasher = DefaultHasher::new();
         (self.path_hash, with_one_slash(name.to_bytes())).hash(&mut hasher);
         hasher.finish()
     }
 
-    pub fn depth(&self) -> usize {
+    pub(crate) fn depth(&self) -> usize {
         self.depth
     }
 
-    pub fn parent(&self) -> Option<&Arc<Dir>> {
+    pub(crate) fn parent(&self) -> Option<&Arc<Dir>> {
         self.parent.as_ref()
     }
 
@@ -78,12 +78,12 @@ impl Dir {
     }
 
     /// `None` for the working directory, whose entries may be anywhere.
-    pub fn mount(&self) -> Option<&Arc<Mount>> {
+    pub(crate) fn mount(&self) -> Option<&Arc<Mount>> {
         self.found.as_ref().map(|found| &found.1)
     }
 
     /// Whether calls in it are likely to wait for a server.
-    pub fn is_remote(&self) -> bool {
+    pub(crate) fn is_remote(&self) -> bool {
         self.mount().is_some_and(|mount| mount.filesystem.is_remote())
     }
 
@@ -91,7 +91,7 @@ impl Dir {
         self.mount().is_some_and(|mount| mount.filesystem.has_lasting_inodes())
     }
 
-    pub fn shown_name(&self) -> &CStr {
+    pub(crate) fn shown_name(&self) -> &CStr {
         self.final_name.as_deref().unwrap_or(&self.name)
     }
 
@@ -101,16 +101,16 @@ impl Dir {
             .filter(|dir| dir.parent.is_some())
     }
 
-    pub fn descends_from(&self, identity: Identity) -> bool {
+    pub(crate) fn descends_from(&self, identity: Identity) -> bool {
         self.lineage().any(|dir| dir.identity() == Some(identity))
     }
 
     /// Its path, to show.
-    pub fn path(&self) -> std::path::PathBuf {
+    pub(crate) fn path(&self) -> std::path::PathBuf {
         self.path_of(None)
     }
 
-    pub fn path_of(&self, name: Option<&CStr>) -> std::path::PathBuf {
+    pub(crate) fn path_of(&self, name: Option<&CStr>) -> std::path::PathBuf {
         use std::os::unix::ffi::OsStringExt;
         let names: Vec<_> = name
             .filter(|name| !name.is_empty())
@@ -129,7 +129,7 @@ impl Dir {
     }
 
     #[cold]
-    pub fn error(&self, operation: Operation, cause: impl IntoCause) -> Error {
+    pub(crate) fn error(&self, operation: Operation, cause: impl IntoCause) -> Error {
         Error::new(operation, self.path(), cause.into_cause())
     }
 }
@@ -146,7 +146,7 @@ impl Drop for Dir {
 
 /// A directory that stays open while this value lives.
 #[derive(Clone)]
-pub(crate) struct OpenDir {
+pub struct OpenDir {
     pub dir: Arc<Dir>,
     pub(super) fd: Option<Arc<OwnedFd>>,
 }
@@ -158,7 +158,7 @@ impl OpenDir {
 
     /// What it makes of `other` once it holds `name`. If that cannot be tried, only an ordinary
     /// disk is trusted to keep them apart.
-    pub fn spelling(&self, name: &CStr, other: &CStr) -> Spelling {
+    pub(crate) fn spelling(&self, name: &CStr, other: &CStr) -> Spelling {
         let Some(mount) = self.dir.mount() else { return Spelling::Folded };
         let guess =
             if mount.filesystem.is_ordinary() { Spelling::Distinct } else { Spelling::Folded };

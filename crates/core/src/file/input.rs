@@ -46,9 +46,9 @@ pub trait Contents: Sync {
 
 /// A file of this host that is open for reading.
 pub struct Input<'a> {
-    pub(crate) entry: LocalEntry<'a>,
+    pub entry: LocalEntry<'a>,
     pub(crate) fd: OwnedFd,
-    pub(crate) metadata: Metadata,
+    pub metadata: Metadata,
 }
 
 /// Opens something that may be a device, which may never answer.

@@ -12,13 +12,13 @@ use crate::sys::Errno;
 /// An entry of this host, without a descriptor.
 #[derive(Clone)]
 pub struct Location {
-    pub(crate) dir: Arc<Dir>,
-    pub(crate) name: CString,
+    pub dir: Arc<Dir>,
+    pub name: CString,
     pub(crate) final_name: Option<CString>,
 }
 
 impl Location {
-    pub(crate) fn of(entry: LocalEntry<'_>) -> Self {
+    pub fn of(entry: LocalEntry<'_>) -> Self {
         let (dir, final_name) = (Arc::clone(&entry.parent.dir), entry.final_name.map(Into::into));
         Self { dir, name: entry.name.into(), final_name }
     }

@@ -16,19 +16,19 @@ use crate::sys::{self, Errno, OFlags};
 /// How often a pipe is tried while it has no reader.
 const PIPE_RETRY: Duration = Duration::from_millis(10);
 
-pub(crate) struct Output<'a> {
+pub struct Output<'a> {
     pub entry: LocalEntry<'a>,
     fd: OwnedFd,
     device: u64,
     /// The metadata of a destination that was there before.
-    pub existing: Option<Metadata>,
+    pub(crate) existing: Option<Metadata>,
     /// The metadata that it was created with.
     pub(super) created: Option<Metadata>,
 }
 
 impl<'a> Output<'a> {
     /// Creates a file, with further `flags`. `device` is its directory's, if that is known.
-    pub fn create(
+    pub(crate) fn create(
         engine: &Engine<'_>,
         entry: LocalEntry<'a>,
         (flags, mode): (OFlags, u32),
@@ -51,7 +51,7 @@ impl<'a> Output<'a> {
     }
 
     /// Opens a destination that exists and is of this kind, with further `flags`.
-    pub fn open(
+    pub(crate) fn open(
         engine: &Engine<'_>,
         entry: LocalEntry<'a>,
         kind: Kind,
@@ -77,7 +77,7 @@ impl<'a> Output<'a> {
         Ok(Self { device: metadata.identity.device, existing: Some(metadata), ..self })
     }
 
-    pub fn stat(&self) -> Result<Metadata> {
+    pub(crate) fn stat(&self) -> Result<Metadata> {
         sys::stat(self.fd()).map_err(|errno| self.entry.error(Operation::Stat, errno))
     }
 
@@ -85,7 +85,7 @@ impl<'a> Output<'a> {
         self.fd.as_fd()
     }
 
-    pub fn into_fd(self) -> OwnedFd {
+    pub(crate) fn into_fd(self) -> OwnedFd {
         self.fd
     }
 
@@ -99,7 +99,7 @@ impl<'a> Output<'a> {
 
     /// Closes the file. If that fails its size would vouch for data that may be missing, so it
     /// is discarded.
-    pub fn close(self) -> Result<()> {
+    pub(crate) fn close(self) -> Result<()> {
         let (entry, existing) = (self.entry, self.existing);
         sys::close(self.fd).map_err(|errno| {
             discard(entry, existing);
@@ -108,7 +108,7 @@ impl<'a> Output<'a> {
     }
 
     /// Removes a file that was created, and empties one that was overwritten.
-    pub fn discard(self) {
+    pub(crate) fn discard(self) {
         // NFS keeps an open file that is unlinked under a hidden name.
         drop(self.fd);
         discard(self.entry, self.existing);

@@ -25,7 +25,7 @@ use crate::sys::{self, Errno, Inode, OFlags};
 const SMALL_FILE: u64 = 1 << 20;
 
 /// Finds other processes that can copy some of a large file's ranges.
-pub(crate) trait FindHelpers: Sync {
+pub trait FindHelpers: Sync {
     fn helpers<'a>(
         &'a self,
         engine: &'a Engine<'a>,

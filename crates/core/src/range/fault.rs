@@ -4,7 +4,7 @@ use crate::error::{Cause, Error, IntoCause, Operation};
 
 /// A failed step, before the caller adds the paths.
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub struct Fault {
     pub operation: Operation,
     pub cause: Cause,
     pub detail: Option<&'static str>,

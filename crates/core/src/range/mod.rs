@@ -24,9 +24,11 @@ mod window;
 
 pub use buffer::Buffer;
 pub(crate) use compare::{Compared, Comparison};
-pub(crate) use fault::{Fault, Result, fault};
+pub use fault::Fault;
+pub(crate) use fault::{Result, fault};
 pub(crate) use flow::Flow;
 pub(crate) use holes::runs;
-pub(crate) use options::{BLOCK, DataOptions};
-pub use options::{Reflink, Sparse};
-pub(crate) use transfer::{CopyPiece, FilePair, Helpers, Transfer};
+pub(crate) use options::BLOCK;
+pub use options::{DataOptions, Reflink, Sparse};
+pub use transfer::{CopyPiece, Helpers};
+pub(crate) use transfer::{FilePair, Transfer};

@@ -33,7 +33,7 @@ pub enum Sparse {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct DataOptions {
+pub struct DataOptions {
     pub reflink: Reflink,
     pub sparse: Sparse,
     /// The most bytes in one call, for sources whose writers wait while a call lasts.

@@ -13,10 +13,10 @@ use crate::storage::{Filesystem, OnDevice, Route};
 use crate::sys::{self, Errno};
 
 /// Copies one range whole, or fails.
-pub(crate) type CopyPiece<'a> = &'a mut dyn FnMut(Range<u64>) -> Result<()>;
+pub type CopyPiece<'a> = &'a mut dyn FnMut(Range<u64>) -> Result<()>;
 
 /// Other processes that copy some of a large file's ranges.
-pub(crate) trait Helpers: Sync {
+pub trait Helpers: Sync {
     /// The size of the ranges that they take.
     fn piece(&self) -> u64;
 

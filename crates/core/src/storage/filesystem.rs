@@ -6,7 +6,7 @@ use crate::sys;
 
 /// A kind of filesystem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Filesystem {
+pub enum Filesystem {
     Ext,
     Xfs,
     Btrfs,

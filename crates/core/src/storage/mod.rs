@@ -15,7 +15,7 @@ mod scratch;
 mod trials;
 
 pub(crate) use extra::{MountRecipe, NoExtraMounts};
-pub(crate) use filesystem::Filesystem;
+pub use filesystem::Filesystem;
 pub(crate) use mount::Mount;
 pub(crate) use mounts::{Mounts, OnDevice};
 pub(crate) use route::{NoOffload, Route, Side};
