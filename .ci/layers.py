@@ -36,7 +36,7 @@ MODULES = {
         "end",
         "ops",
         "job",
-        "team wire",
+        "unstable",
         "lib",
     ],
 }

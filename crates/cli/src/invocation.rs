@@ -1,11 +1,11 @@
 //! What every command starts from and ends with: its name, arguments and rank, and exit statuses.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use offcopy_core::unstable::team::{Team, Wire};
+use offcopy_team::{Payload, Team};
 
 use crate::describe::describe_io;
 use crate::lists::{self, ReadList};
@@ -71,27 +71,35 @@ pub fn explain(error: &clap::Error) -> u8 {
 pub struct Rank {
     pub team: Arc<Team>,
     /// Whether the leader has started the other ranks.
-    pub briefed: Arc<AtomicBool>,
+    pub started: Arc<AtomicBool>,
 }
 
 impl Invocation {
     /// Whether this is a rank other than the leader.
     pub fn follows(&self) -> bool {
-        self.rank.as_ref().is_some_and(|rank| !rank.team.leads())
+        self.rank.as_ref().is_some_and(|rank| !rank.team.is_leader())
     }
 
     /// Starts the other ranks, once the command is sure to run its job, and gives each the
     /// leader's `decided` in place of its own.
-    pub fn brief<T: Wire>(&self, decided: T) -> T {
-        let Some(Rank { team, briefed }) = &self.rank else { return decided };
-        briefed.store(true, Relaxed);
-        if team.leads() {
+    pub fn start_ranks<T: Payload>(&self, decided: T) -> T {
+        let Some(Rank { team, started }) = &self.rank else { return decided };
+        started.store(true, Relaxed);
+        if team.is_leader() {
             team.broadcast(Some(true));
         }
         team.broadcast(Some(decided))
     }
 
-    /// Runs `resolve` and [briefs](Self::brief) the other ranks with the lists that it read, since
+    /// [Starts](Self::start_ranks) the other ranks with the leader's sources and destinations.
+    pub fn share_pairs(&self, pairs: Vec<(PathBuf, PathBuf)>) -> Vec<(PathBuf, PathBuf)> {
+        // As paths, serde would refuse those that are not UTF-8.
+        let pairs: Vec<(OsString, OsString)> =
+            pairs.into_iter().map(|(from, to)| (from.into(), to.into())).collect();
+        self.start_ranks(pairs).into_iter().map(|(from, to)| (from.into(), to.into())).collect()
+    }
+
+    /// Runs `resolve` and [starts](Self::start_ranks) the other ranks with the lists that it read, since
     /// they have neither the leader's standard input nor its local files.
     pub fn with_lists<T>(
         &self,
@@ -101,18 +109,21 @@ impl Invocation {
             return resolve(&mut lists::read);
         }
         if self.follows() {
-            let mut lists = self.brief(Vec::new()).into_iter();
+            let mut lists = self.start_ranks(Vec::new()).into_iter();
             return resolve(&mut |_| Ok(lists.next().unwrap_or_default()));
         }
         let mut seen = Vec::new();
         let resolved =
             resolve(&mut |path| lists::read(path).inspect(|list| seen.push(list.clone())));
-        resolved.inspect(|_| _ = self.brief(seen))
+        resolved.inspect(|_| _ = self.start_ranks(seen))
     }
 
     /// Keeps the leader from deciding by what it cached before another rank changed this path.
     pub fn refresh(&self, path: &Path) {
-        self.rank.iter().filter(|rank| rank.team.leads()).for_each(|rank| rank.team.refresh(path));
+        self.rank
+            .iter()
+            .filter(|rank| rank.team.is_leader())
+            .for_each(|rank| rank.team.refresh(path));
     }
 
     /// Fails if the command line `asks` for questions that nobody could answer.

@@ -1,7 +1,7 @@
 //! `cp`, `rm` and `sync` as one of several ranks, for `offcopy-mpi`.
 //!
-//! Every rank runs the ordinary command. The leader goes first, and the others start only when it
-//! briefs them, so help and complaints about the command line appear once.
+//! Every rank runs the ordinary command. The leader goes first, and the others wait until it
+//! starts them, so help and complaints about the command line appear once.
 
 use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use offcopy_core::unstable::sys;
-use offcopy_core::unstable::team::{Settings, Split, Team, Transport};
+use offcopy_team::{Settings, Split, Team, Transport};
 
 use crate::console::describe_io;
 use crate::invocation::{FAILURE, Invocation, MISUSE, Rank, explain};
@@ -72,7 +72,7 @@ pub fn main(transport: &mut dyn Transport, words: &[OsString]) -> Result<u8, Str
     let unused = Settings { split: Split::Never, range: NonZeroU64::MAX };
     let settings = parsed.as_ref().map_or(unused, |parsed| parsed.0);
     let status = Team::run(transport, settings, |team| match (agree(team, words), parsed) {
-        (false, _) | (_, Err(_)) if !team.leads() => 0,
+        (false, _) | (_, Err(_)) if !team.is_leader() => 0,
         (false, _) => MISUSE,
         (_, Err(error)) => explain(&error),
         (_, Ok((_, command, arguments))) => run(team, command, arguments),
@@ -101,17 +101,17 @@ fn agree(team: &Team, words: &[OsString]) -> bool {
 }
 
 fn run(team: &Arc<Team>, command: &Command, arguments: &[OsString]) -> u8 {
-    if !team.leads() && !team.broadcast::<bool>(None) {
+    if !team.is_leader() && !team.broadcast::<bool>(None) {
         return 0;
     }
-    let briefed = Arc::new(AtomicBool::new(false));
+    let started = Arc::new(AtomicBool::new(false));
     let status = (command.run)(Invocation {
         program: format!("{PROGRAM} {}", command.words[0]),
         linked: false,
         arguments: arguments.into(),
-        rank: Some(Rank { team: Arc::clone(team), briefed: Arc::clone(&briefed) }),
+        rank: Some(Rank { team: Arc::clone(team), started: Arc::clone(&started) }),
     });
-    match (briefed.load(Relaxed), team.leads()) {
+    match (started.load(Relaxed), team.is_leader()) {
         (true, _) => {}
         (false, true) => _ = team.broadcast(Some(false)),
         // Its environment differs from the leader's, which is waiting for it.

@@ -29,13 +29,16 @@
 compile_error!("offcopy runs on Linux only; a port replaces the `sys` module");
 
 // The layers, lowest first. Imports point down only; docs/architecture.md describes each.
+// Where `missing_docs` is allowed, it is for internals that `unstable` shows to the other crates.
 mod cancel;
 mod difference;
 mod entry;
 mod errno;
 mod error;
+#[allow(missing_docs)]
 mod feature;
 mod filter;
+#[allow(missing_docs)]
 mod listing;
 mod lock;
 mod metadata;
@@ -43,24 +46,31 @@ mod names;
 mod policy;
 mod report;
 mod times;
+#[allow(missing_docs)]
 mod xattrs;
 
 mod sys;
 
+#[allow(missing_docs)]
 mod storage;
 
+#[allow(missing_docs)]
 mod dir;
 
 mod run;
 
+#[allow(missing_docs)]
 mod range;
 
+#[allow(missing_docs)]
 mod engine;
 
+#[allow(missing_docs)]
 mod file;
 
 mod tree;
 
+#[allow(missing_docs)]
 mod coordinator;
 
 mod end;
@@ -69,8 +79,8 @@ mod ops;
 
 mod job;
 
-mod team;
-mod wire;
+#[doc(hidden)]
+pub mod unstable;
 
 pub use cancel::Cancel;
 pub use difference::{Aspect, Change, Difference};
@@ -88,27 +98,3 @@ pub use ops::{ConcatOptions, CopyOptions, Follow, Method, MoveOptions, OpenFile,
 pub use policy::{Conflict, Event, OnError, Policy, Resolution, Verdict};
 pub use range::{Reflink, Sparse};
 pub use report::{Bytes, Progress, Report, Stop};
-
-/// For offcopy's own crates and tests. Anything here may change in any release.
-#[doc(hidden)]
-pub mod unstable {
-    pub use crate::job::move_range;
-    pub use crate::ops::MOVE_BLOCK;
-
-    /// For a caller that runs a job on a new thread: makes room for the job's descriptors while
-    /// that is still cheap.
-    pub fn reserve_descriptors() {
-        crate::dir::Dirs::new(Default::default(), crate::ExtraMounts::Never).reserve();
-    }
-
-    /// One operation shared by several processes.
-    pub mod team {
-        pub use crate::team::{Settings, Split, Team, Transport};
-        pub use crate::wire::Wire;
-    }
-
-    /// The system calls of the engine.
-    pub mod sys {
-        pub use crate::sys::*;
-    }
-}

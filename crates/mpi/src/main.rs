@@ -7,7 +7,7 @@ mod world;
 use std::process::ExitCode;
 
 use mpi::Threading;
-use offcopy_core::unstable::team::Transport;
+use offcopy_team::Transport;
 use world::World;
 
 /// Runs before Rust's runtime, which would put a writable /dev/null in place of a closed stdout.

@@ -6,7 +6,7 @@ use mpi::point_to_point::MatchedReceiveVec;
 use mpi::request::{Request, StaticScope};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
-use offcopy_core::unstable::team::Transport;
+use offcopy_team::Transport;
 
 pub struct World {
     communicator: SimpleCommunicator,

@@ -12,8 +12,8 @@ pub mod units;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use offcopy_core::unstable::team::Team;
 use offcopy_core::{Cancel, Event, Job, Progress, Report, Stop};
+use offcopy_team::Team;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use screen::Screen;
 use serde_json::{Map, Value};
@@ -55,7 +55,7 @@ impl Console {
         let default = if invocation.linked { When::Never } else { When::Auto };
         let display = progress::Display::new(shared.progress.unwrap_or(default));
         let team = invocation.rank.as_ref().map(|rank| Arc::clone(&rank.team));
-        let relay = team.clone().filter(|team| !team.leads());
+        let relay = team.clone().filter(|team| !team.is_leader());
         Self {
             program: invocation.program.clone(),
             shared: shared.clone(),
@@ -130,8 +130,8 @@ impl Console {
             Event::Progress(progress) => self.progress(progress),
             Event::Failed(error) => self.complain(&describe(error)),
             Event::Notice(notice) => {
-                self.complain(&format!("notice: {notice}"));
-                self.screen().notices.push(summary::notice_json(notice));
+                let line = format!("{}: notice: {notice}\n", self.program);
+                self.screen().notice(&line, summary::notice_json(notice));
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! The console of a command that several ranks run: the leader prints for all.
 
-use offcopy_core::unstable::team::Team;
 use offcopy_core::{Job, Report};
+use offcopy_team::Team;
 use serde_json::json;
 
 use super::units::count;
@@ -11,7 +11,7 @@ impl Console {
     /// Makes `job` this rank's part of the command, if there are ranks.
     pub fn enlist<'a>(&'a self, job: Job<'a>) -> Job<'a> {
         match &self.team {
-            Some(team) => team.enlist(job),
+            Some(team) => team.join(job),
             None => job,
         }
     }

@@ -4,13 +4,18 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use offcopy_core::Progress;
-use offcopy_core::unstable::team::Team;
+use offcopy_team::Team;
+use serde_json::Value;
 
 use super::progress::Display;
 use crate::stdio;
 
 /// Output that is not for a terminal is written in pieces of about this size.
 const BUFFER: usize = 32 << 10;
+
+/// What a rank sends the leader: standard output, standard error, and the JSON of the notice if
+/// that is what the latter is.
+type Relayed = (Vec<u8>, String, Option<String>);
 
 pub struct Screen {
     display: Option<Display>,
@@ -19,7 +24,7 @@ pub struct Screen {
     stdout_is_terminal: Option<bool>,
     pub write_error: Option<io::Error>,
     /// The notices that have been shown, for `--json`.
-    pub notices: Vec<serde_json::Value>,
+    pub notices: Vec<Value>,
     /// Set on a rank whose output the leader prints.
     relay: Option<Arc<Team>>,
 }
@@ -50,7 +55,8 @@ impl Screen {
     pub fn say(&mut self, text: &str) {
         if let Some(team) = &self.relay {
             if !self.pending.is_empty() || !text.is_empty() {
-                team.note(&(std::mem::take(&mut self.pending), String::from(text)));
+                let relayed: Relayed = (std::mem::take(&mut self.pending), text.into(), None);
+                team.send_output(&relayed);
             }
             return;
         }
@@ -60,6 +66,18 @@ impl Screen {
         }
         self.pending.clear();
         stdio::say(text);
+    }
+
+    /// Says `line` and keeps `json`, unless a notice of that kind has been shown. Each rank finds
+    /// out for itself what the destination lacks, so the leader may hear of it from all.
+    pub fn notice(&mut self, line: &str, json: Value) {
+        if let Some(team) = &self.relay {
+            let relayed: Relayed = (Vec::new(), line.into(), Some(json.to_string()));
+            team.send_output(&relayed);
+        } else if self.notices.iter().all(|shown| shown["kind"] != json["kind"]) {
+            self.say(line);
+            self.notices.push(json);
+        }
     }
 
     /// Brings the output and the display up to date.
@@ -72,9 +90,11 @@ impl Screen {
 
     /// On the leader, prints what the other ranks have sent.
     pub fn show_relayed(&mut self, team: &Team) {
-        for (output, message) in team.take_notes::<(Vec<u8>, String)>() {
+        for (output, message, notice) in team.take_output::<Relayed>() {
             self.pending.extend(output);
-            if !message.is_empty() {
+            if let Some(json) = notice.and_then(|json| json.parse().ok()) {
+                self.notice(&message, json);
+            } else if !message.is_empty() {
                 self.say(&message);
             }
         }

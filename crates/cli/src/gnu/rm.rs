@@ -134,7 +134,7 @@ fn remove(invocation: &Invocation) -> Result<u8, Exit> {
     invocation
         .refuse_questions(matches!(flags.ask, Ask::Once | Ask::Always))
         .map_err(Exit::Misuse)?;
-    invocation.brief(());
+    invocation.start_ranks(());
     let console = &Console::new(invocation, &parsed.shared);
     let plural = if count == 1 { "" } else { "s" };
     let how = if flags.recursive { " recursively" } else { "" };

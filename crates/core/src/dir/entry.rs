@@ -73,7 +73,12 @@ impl<'a> LocalEntry<'a> {
     }
 
     #[cold]
-    pub(crate) fn error_to(&self, to: LocalEntry<'_>, op: Operation, cause: impl IntoCause) -> Error {
+    pub(crate) fn error_to(
+        &self,
+        to: LocalEntry<'_>,
+        op: Operation,
+        cause: impl IntoCause,
+    ) -> Error {
         self.error(op, cause).with_destination(to.path())
     }
 }

@@ -6,25 +6,24 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::Scope;
 
 use super::Visitor;
-use super::node::{Batch, Task, Walker};
+use super::node::{Batch, Task};
 use super::queue::{Queue, Sorted, Work};
-use crate::dir::Dirs;
-use crate::dir::Turn;
+use super::walker::Walker;
+use crate::dir::{Dirs, Turn};
 use crate::file::Scratch;
 use crate::lock::lock;
-use crate::run::Controller;
-use crate::run::Run;
-use crate::run::{BYTES_PER_UNIT, Governor, SHORTEST_SAMPLE};
+use crate::run::{BYTES_PER_UNIT, Controller, Governor, Run, SHORTEST_SAMPLE};
 use crate::sys;
 
 /// Workers to begin with when a server is involved: enough to hide milliseconds of latency.
 const REMOTE_START: usize = 128;
-/// Samples before the first trial there. A walk's first half second is too uneven to judge by.
+/// Samples to wait there before the limit is first varied. A walk's first half second is too uneven
+/// to judge by.
 const REMOTE_SETTLING: u32 = 12;
 const REMOTE_LEAST: usize = 16;
 const MOST_WORKERS: usize = 512;
 /// On local storage, the entries that a worker takes before it asks again where it is needed.
-const LOCAL_STINT: usize = 64;
+const LOCAL_TIME_SLICE: usize = 64;
 
 struct State<F> {
     queue: Queue<F>,
@@ -33,23 +32,23 @@ struct State<F> {
     /// Threads that have work.
     busy: usize,
     asleep: usize,
-    /// Calls to sleeping threads that none has answered yet.
+    /// Wake-ups that no sleeping thread has taken yet.
     wakes: usize,
     /// Threads that have been started or woken and have not yet looked for work.
-    called: usize,
+    starting: usize,
     /// Whether work has waited for the limit since the watcher last looked.
     limited: bool,
     finished: bool,
 }
 
-pub(crate) struct Pool<'a, V: Visitor> {
+pub(super) struct Pool<'a, V: Visitor> {
     walker: &'a Walker<'a, V>,
     state: Mutex<State<V::Directory>>,
     work_ready: Condvar,
     finished: Condvar,
 }
 
-pub(crate) fn walk<V: Visitor>(
+pub(super) fn walk<V: Visitor>(
     walker: &Walker<'_, V>,
     dirs: &Dirs,
     tasks: Vec<Task<V::Directory>>,
@@ -87,7 +86,7 @@ impl<'p, V: Visitor> Pool<'p, V> {
             busy: 0,
             asleep: 0,
             wakes: 0,
-            called: 0,
+            starting: 0,
             limited: false,
             finished: false,
         };
@@ -95,7 +94,7 @@ impl<'p, V: Visitor> Pool<'p, V> {
         Self { walker, state: Mutex::new(state), work_ready, finished }
     }
 
-    /// Takes work from outside the pool, and lets the partner see the queue.
+    /// Takes work from outside the pool, and lets other processes steal from the queue.
     pub fn add<'scope>(
         &'scope self,
         tasks: Vec<Task<V::Directory>>,
@@ -104,13 +103,13 @@ impl<'p, V: Visitor> Pool<'p, V> {
         let sorted: Vec<Sorted<_>> = tasks.into_iter().map(Sorted::from).collect();
         let mut state = lock(&self.state);
         sorted.into_iter().for_each(|task| state.queue.push(task));
-        self.balance(&mut state);
-        self.call_for_help(state, scope);
+        self.balance(&state);
+        self.wake_workers(state, scope);
     }
 
-    fn balance(&self, state: &mut State<V::Directory>) {
-        if let Some(partner) = self.walker.partner {
-            partner.balance(&mut state.queue, state.busy);
+    fn balance(&self, state: &State<V::Directory>) {
+        if let Some(sharing) = self.walker.sharing {
+            sharing.balance(&state.queue, state.busy);
         }
     }
 
@@ -118,10 +117,12 @@ impl<'p, V: Visitor> Pool<'p, V> {
         lock(&self.state).busy == 0
     }
 
+    /// Returns a guard that ends the walk when it is dropped.
     pub fn finish_later(&self) -> impl Drop {
         Finish(self)
     }
 
+    /// Adapts the limit on workers, up to `most`, until the walk ends.
     pub fn watch<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, most: usize) {
         let _end_on_panic = Finish(self);
         let run = self.walker.run;
@@ -130,11 +131,11 @@ impl<'p, V: Visitor> Pool<'p, V> {
         loop {
             let mut state = lock(&self.state);
             state.limit = governor.limit();
-            self.call_for_help(state, scope);
+            self.wake_workers(state, scope);
             let mut state = lock(&self.state);
-            if state.threads == 0 && (self.walker.partner.is_none() || state.queue.has_work()) {
+            if state.threads == 0 && (self.walker.sharing.is_none() || state.queue.has_work()) {
                 // No thread can be started, so this one does the work.
-                (state.threads, state.called, state.limit) = (1, 1, 1);
+                (state.threads, state.starting, state.limit) = (1, 1, 1);
                 drop(state);
                 return self.work(scope);
             }
@@ -156,22 +157,22 @@ impl<'p, V: Visitor> Pool<'p, V> {
         }
     }
 
-    /// Wakes or starts one more worker if there is work for it. That one calls the next.
-    fn call_for_help<'scope>(
+    /// Wakes or starts one more worker if there is work for it. That one wakes the next.
+    fn wake_workers<'scope>(
         &'scope self,
         mut state: Guard<'scope, V>,
         scope: &'scope Scope<'scope, '_>,
     ) {
         // Two at a time, so that the number of workers grows exponentially.
         for _ in 0..2 {
-            if state.finished || state.called >= 4 || !state.queue.has_work() {
+            if state.finished || state.starting >= 4 || !state.queue.has_work() {
                 return;
             }
-            if state.busy + state.called >= state.limit {
+            if state.busy + state.starting >= state.limit {
                 state.limited = true;
                 return;
             }
-            state.called += 1;
+            state.starting += 1;
             if state.asleep > 0 {
                 (state.asleep, state.wakes) = (state.asleep - 1, state.wakes + 1);
                 drop(state);
@@ -185,7 +186,7 @@ impl<'p, V: Visitor> Pool<'p, V> {
             });
             state = lock(&self.state);
             if started.is_err() {
-                (state.threads, state.called) = (state.threads - 1, state.called - 1);
+                (state.threads, state.starting) = (state.threads - 1, state.starting - 1);
                 state.limit = state.threads.max(1);
                 return;
             }
@@ -198,12 +199,12 @@ impl<'p, V: Visitor> Pool<'p, V> {
         let mut scratch = Scratch::default();
         let mut found = Vec::new();
         let mut state = lock(&self.state);
-        state.called -= 1;
+        state.starting -= 1;
         while !state.finished && !run.is_stopped() {
             let work = if state.busy < state.limit { state.queue.take() } else { None };
             let Some(work) = work else {
-                // In a team, more work may come until the leader says otherwise.
-                if state.busy == 0 && self.walker.partner.is_none() {
+                // In a shared walk, other processes may yet send work.
+                if state.busy == 0 && self.walker.sharing.is_none() {
                     break;
                 }
                 state = self.sleep(state);
@@ -211,36 +212,36 @@ impl<'p, V: Visitor> Pool<'p, V> {
             };
             state.busy += 1;
             run.most_workers.fetch_max(state.busy, Relaxed);
-            self.call_for_help(state, scope);
+            self.wake_workers(state, scope);
             match work {
                 Work::List(node) => {
                     self.walker.list(node.clone(), &mut found);
                     node.queued.fetch_sub(1, Relaxed);
                 }
-                Work::Visit(batch) => self.stint(&batch, scope, &mut scratch, &mut found),
+                Work::Visit(batch) => self.visit_some(&batch, scope, &mut scratch, &mut found),
             }
             let sorted: Vec<Sorted<_>> = found.drain(..).map(Sorted::from).collect();
             state = lock(&self.state);
             sorted.into_iter().for_each(|task| state.queue.push(task));
             state.busy -= 1;
-            self.balance(&mut state);
+            self.balance(&state);
         }
         drop(state);
     }
 
-    /// Waits to be called.
+    /// Waits to be woken.
     fn sleep<'a>(&'a self, mut state: Guard<'a, V>) -> Guard<'a, V> {
         state.asleep += 1;
         let waited = self.work_ready.wait_while(state, |state| state.wakes == 0 && !state.finished);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
         if !state.finished {
-            (state.wakes, state.called) = (state.wakes - 1, state.called - 1);
+            (state.wakes, state.starting) = (state.wakes - 1, state.starting - 1);
         }
         state
     }
 
     /// Visits entries of one directory until it is time to ask the queue again.
-    fn stint<'scope>(
+    fn visit_some<'scope>(
         &'scope self,
         batch: &Batch<V::Directory>,
         scope: &'scope Scope<'scope, '_>,
@@ -251,11 +252,11 @@ impl<'p, V: Visitor> Pool<'p, V> {
         let node = &batch.node;
         let release = || {
             if node.queued.fetch_sub(1, Relaxed) >= node.queue_limit && batch.unclaimed() > 0 {
-                self.call_for_help(lock(&self.state), scope);
+                self.wake_workers(lock(&self.state), scope);
             }
         };
-        // Beside a round trip, asking the queue costs nothing.
-        let mut left = if run.mounts.any_remote() { 1 } else { LOCAL_STINT };
+        // Compared with a round trip, asking the queue after each entry costs nothing.
+        let mut left = if run.mounts.any_remote() { 1 } else { LOCAL_TIME_SLICE };
         while let Some(index) = batch.claim() {
             let mut turn = Turn::new(node.queued.load(Relaxed), batch.unclaimed(), &release);
             self.walker.visit(batch, index, &mut turn, scratch, found);

@@ -16,7 +16,7 @@ use crate::sys::{self, Errno};
 
 /// An operation whose entries another process can visit, if it runs the same operation and sees the
 /// same storage. The process that entered a directory still lists it and leaves it.
-pub(crate) trait Portable: Visitor {
+pub trait Portable: Visitor {
     /// The paths that a visit of this operand looks at.
     fn operand_paths(&self, index: usize) -> Vec<&CStr>;
 
@@ -46,10 +46,10 @@ pub(crate) fn decode<T: DeserializeOwned>(description: &[u8]) -> sys::Result<T> 
     postcard::from_bytes(description).map_err(|_| Errno::INVAL)
 }
 
-type AnyDirectory = Box<dyn Any + Send + Sync>;
+pub(super) type AnyDirectory = Box<dyn Any + Send + Sync>;
 
 /// Any operation, for code that is not generic.
-pub(crate) type AnyVisitor<'a> = dyn Portable<Directory = AnyDirectory> + 'a;
+pub type AnyVisitor<'a> = dyn Portable<Directory = AnyDirectory> + 'a;
 
 /// Makes an [`AnyVisitor`] of an operation.
 pub(crate) struct Erased<'a, V>(pub &'a V);

@@ -1,8 +1,8 @@
 //! Which work a free worker takes next.
 //!
-//! Workers spread across directories first: each joins the one with the fewest. Work that leads to
-//! more work goes before files, so that a network's round trips overlap early and the total is
-//! soon known, but only while what is waiting stays within a budget of memory and descriptors.
+//! Workers spread across directories first: each joins the one with the fewest. Subdirectories and
+//! listings go before files, so that a network's round trips overlap early and the total is soon
+//! known, but only while what is waiting stays within a budget of memory and descriptors.
 //! Among equals the newest goes first, which keeps the walk close to depth first.
 
 use std::ops::Range;
@@ -15,12 +15,12 @@ use super::node::{Batch, Node, Task};
 const NAMES_AHEAD: usize = 20 << 20;
 /// How many workers on a directory's subdirectories weigh as much as one on its files. Most of
 /// entering a directory happens outside its parent's lock, and all later work waits for it.
-const LEAD_WEIGHT: usize = 16;
+const DIRECTORY_WEIGHT: usize = 16;
 
-/// The most names in one loan, which bounds a message at a few mebibytes.
-const LARGEST_LOAN: usize = 16 << 10;
+/// The most names in one stolen unit, which bounds a message at a few mebibytes.
+const LARGEST_UNIT: usize = 16 << 10;
 
-pub(crate) enum Work<F> {
+pub(super) enum Work<F> {
     List(Arc<Node<F>>),
     Visit(Arc<Batch<F>>),
 }
@@ -46,16 +46,16 @@ struct Waiting<F> {
     memory: usize,
 }
 
-pub(crate) struct Queue<F> {
+pub(super) struct Queue<F> {
     /// Operands, subdirectories and listings.
-    leads: Vec<Waiting<F>>,
+    directories: Vec<Waiting<F>>,
     files: Vec<Waiting<F>>,
     memory: usize,
     most_waiting: usize,
 }
 
 /// A task that has been sorted for the queue, which is better done outside its lock.
-pub(crate) struct Sorted<F>([Option<Waiting<F>>; 2]);
+pub(super) struct Sorted<F>([Option<Waiting<F>>; 2]);
 
 impl<F> From<Task<F>> for Sorted<F> {
     fn from(task: Task<F>) -> Self {
@@ -84,65 +84,67 @@ impl<F> From<Task<F>> for Sorted<F> {
 
 impl<F> Queue<F> {
     pub fn new(most_waiting: usize) -> Self {
-        Self { leads: Vec::new(), files: Vec::new(), memory: 0, most_waiting }
+        Self { directories: Vec::new(), files: Vec::new(), memory: 0, most_waiting }
     }
 
-    pub fn push(&mut self, Sorted([leads, files]): Sorted<F>) {
-        self.memory += leads.iter().chain(&files).map(|waiting| waiting.memory).sum::<usize>();
-        self.leads.extend(leads);
+    pub fn push(&mut self, Sorted([directories, files]): Sorted<F>) {
+        self.memory +=
+            directories.iter().chain(&files).map(|waiting| waiting.memory).sum::<usize>();
+        self.directories.extend(directories);
         self.files.extend(files);
     }
 
     /// Whether a worker that asked now would get work.
     pub fn has_work(&mut self) -> bool {
         shortest_queue(&mut self.files, &mut self.memory, usize::MAX).is_some()
-            || shortest_queue(&mut self.leads, &mut self.memory, usize::MAX).is_some()
+            || shortest_queue(&mut self.directories, &mut self.memory, usize::MAX).is_some()
     }
 
     /// How many entries are waiting, counted no further than `most`.
     pub fn unclaimed(&self, most: usize) -> usize {
-        let mut each = self.files.iter().rev().chain(&self.leads).map(|it| it.work.unclaimed());
+        let mut each =
+            self.files.iter().rev().chain(&self.directories).map(|it| it.work.unclaimed());
         let count = each.try_fold(0, |sum, more| Some(sum + more).filter(|&sum| sum < most));
         count.unwrap_or(most)
     }
 
-    /// Claims entries of one directory for another rank: at most one of `shares` equal parts of
+    /// Claims entries of one directory for another process: at most one of `shares` equal parts of
     /// what is waiting. The oldest subdirectories go first, being likeliest to hold much.
-    pub fn spare(&self, shares: usize) -> Option<(Arc<Batch<F>>, Range<usize>)> {
+    pub fn steal(&self, shares: usize) -> Option<(Arc<Batch<F>>, Range<usize>)> {
         if self.unclaimed(2) < 2 {
             return None;
         }
-        let lendable = |waiting: &Waiting<F>| match &waiting.work {
-            Work::Visit(it) if it.unclaimed() > 0 && !it.node.stays_here.load(Relaxed) => {
+        let stealable = |waiting: &Waiting<F>| match &waiting.work {
+            Work::Visit(it) if it.unclaimed() > 0 && !it.node.is_pinned.load(Relaxed) => {
                 Some(Arc::clone(it))
             }
             _ => None,
         };
-        let fullest = || self.files.iter().filter_map(lendable).max_by_key(|it| it.unclaimed());
-        let (batch, alike) = match self.leads.iter().find_map(lendable) {
-            Some(batch) => (batch, &self.leads),
+        let fullest = || self.files.iter().filter_map(stealable).max_by_key(|it| it.unclaimed());
+        let (batch, alike) = match self.directories.iter().find_map(stealable) {
+            Some(batch) => (batch, &self.directories),
             None => (fullest()?, &self.files),
         };
         let waiting: usize = alike.iter().map(|waiting| waiting.work.unclaimed()).sum();
-        let count = (waiting / shares).clamp(1, LARGEST_LOAN);
+        let count = (waiting / shares).clamp(1, LARGEST_UNIT);
         let start = batch.next.fetch_add(count, Relaxed);
         let range = start..batch.end.min(start + count);
         (!range.is_empty()).then_some((batch, range))
     }
 
-    /// Gives a worker its next work, and counts it into that directory's queued.
+    /// Gives a worker its next work, and counts the worker as queueing for that directory.
     pub fn take(&mut self) -> Option<Work<F>> {
-        let lead = shortest_queue(&mut self.leads, &mut self.memory, 0);
+        let directory = shortest_queue(&mut self.directories, &mut self.memory, 0);
         let file = shortest_queue(&mut self.files, &mut self.memory, 0);
         let may_run_ahead = self.memory < NAMES_AHEAD && self.files.len() < self.most_waiting;
-        let (stack, index) = match (lead, file) {
-            (Some((index, leads)), Some((_, files)))
-                if may_run_ahead && leads / LEAD_WEIGHT <= files =>
+        let (stack, index) = match (directory, file) {
+            (Some((index, directories)), Some((_, files)))
+                if may_run_ahead && directories / DIRECTORY_WEIGHT <= files =>
             {
-                (&mut self.leads, index)
+                (&mut self.directories, index)
             }
             (_, Some((index, _))) => (&mut self.files, index),
-            (Some((index, _)), None) => (&mut self.leads, index),
+            (Some((index, _)), None) => (&mut self.directories, index),
             (None, None) => return None,
         };
         let work = match &stack[index].work {
@@ -154,8 +156,9 @@ impl<F> Queue<F> {
     }
 }
 
-/// Finds the newest work with the smallest queued, or with one of at most `good_enough`, and drops
-/// what is used up. The search is short: it passes only directories that have a worker.
+/// Finds the newest work whose directory has the fewest workers queueing, or at most `good_enough`.
+/// Returns its index and that number, and drops the batches that are used up. The search is short:
+/// it passes only directories that have a worker.
 fn shortest_queue<F>(
     stack: &mut Vec<Waiting<F>>,
     memory: &mut usize,

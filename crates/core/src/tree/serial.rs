@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::Visitor;
-use super::node::{Batch, Task, Walker};
+use super::node::{Batch, Task};
+use super::walker::Walker;
 use crate::dir::Turn;
 use crate::file::Scratch;
 
@@ -13,7 +14,7 @@ const WORTH_THREADS: u64 = 64;
 const SLOW_START: Duration = Duration::from_millis(50);
 
 /// Walks until nothing is left or, with `may_spread`, until threads would help. Returns the rest.
-pub(crate) fn walk<V: Visitor>(
+pub(super) fn walk<V: Visitor>(
     walker: &Walker<'_, V>,
     operands: usize,
     may_spread: bool,

@@ -10,7 +10,7 @@ use crate::metadata::Kind;
 use crate::run::Run;
 
 /// What became of an entry.
-pub(crate) enum Visit<F> {
+pub enum Visit<F> {
     /// It is dealt with.
     Done,
     /// It failed or was left alone, and so its ancestors are incomplete.
@@ -20,7 +20,7 @@ pub(crate) enum Visit<F> {
 }
 
 /// What became of a directory when its contents were finished.
-pub(crate) enum Leave {
+pub enum Leave {
     Done,
     Incomplete,
     /// It is to be listed and left once more.
@@ -29,7 +29,7 @@ pub(crate) enum Leave {
 
 /// Some or all of a directory's names.
 #[derive(Default)]
-pub(crate) struct Listed {
+pub struct Listed {
     pub names: Listing,
     /// Whether to ask again for further names.
     pub more: bool,
@@ -38,7 +38,7 @@ pub(crate) struct Listed {
 }
 
 /// The operation that a walk carries out. Its methods report their own failures.
-pub(crate) trait Visitor: Sync {
+pub trait Visitor: Sync {
     /// What it knows about a directory that is being walked.
     type Directory: Send + Sync;
 
@@ -64,16 +64,16 @@ pub(crate) trait Visitor: Sync {
 }
 
 impl<F> Visit<F> {
-    pub fn done_if(complete: bool) -> Self {
+    pub(crate) fn done_if(complete: bool) -> Self {
         if complete { Self::Done } else { Self::Incomplete }
     }
 
     /// Reports a failure, so that the walk can go on with other entries.
-    pub fn or_report(run: &Run<'_>, visit: Result<Self>) -> Self {
+    pub(crate) fn or_report(run: &Run<'_>, visit: Result<Self>) -> Self {
         visit.unwrap_or_else(|error| Self::done_if(!run.fail(error)))
     }
 
-    pub fn map<G>(self, convert: impl FnOnce(F) -> G) -> Visit<G> {
+    pub(crate) fn map<G>(self, convert: impl FnOnce(F) -> G) -> Visit<G> {
         match self {
             Self::Done => Visit::Done,
             Self::Incomplete => Visit::Incomplete,
@@ -85,23 +85,23 @@ impl<F> Visit<F> {
 }
 
 impl Leave {
-    pub fn done_if(complete: bool) -> Self {
+    pub(crate) fn done_if(complete: bool) -> Self {
         if complete { Self::Done } else { Self::Incomplete }
     }
 
     /// Reports a failure, so that the walk can go on elsewhere.
-    pub fn or_report(run: &Run<'_>, leave: Result<Self>) -> Self {
+    pub(crate) fn or_report(run: &Run<'_>, leave: Result<Self>) -> Self {
         leave.unwrap_or_else(|error| Self::done_if(!run.fail(error)))
     }
 }
 
 impl Listed {
-    pub fn whole(names: Listing) -> Self {
+    pub(crate) fn whole(names: Listing) -> Self {
         Self { names, ..Self::default() }
     }
 
     /// Reports a failure, so that the walk can go on elsewhere.
-    pub fn or_report(run: &Run<'_>, listed: Result<Self>) -> Self {
+    pub(crate) fn or_report(run: &Run<'_>, listed: Result<Self>) -> Self {
         listed.unwrap_or_else(|error| Self { failed: run.fail(error), ..Self::default() })
     }
 }

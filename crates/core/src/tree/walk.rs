@@ -1,6 +1,7 @@
 //! Starting a walk.
 
-use super::{Visitor, node, pool, serial};
+use super::walker::Walker;
+use super::{Visitor, pool, serial};
 use crate::dir::Dirs;
 use crate::run::Run;
 
@@ -12,7 +13,7 @@ pub(crate) fn walk<V: Visitor>(
     operands: usize,
     ordered: bool,
 ) {
-    let walker = node::Walker { run, visitor, partner: None };
+    let walker = Walker { run, visitor, sharing: None };
     let may_spread = !ordered
         && !run.settings.ordered
         && run.settings.workers.is_none_or(|workers| workers.get() > 1)

@@ -57,7 +57,7 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
         pairs.iter().for_each(|pair| invocation.refresh(&pair.1));
         pairs.retain(|pair| parents.make(&pair.0, directory).map_err(|e| errors.push(e)).is_ok());
     }
-    let pairs = invocation.brief(pairs);
+    let pairs = invocation.share_pairs(pairs);
     let overwrite = Overwrite::new(console, rules, &pairs);
     let sources = Mutex::default();
     let copy = Copy { console, flags: &flags, follow, overwrite, parents, sources, pairs: &pairs };

@@ -1,6 +1,6 @@
 //! Turning an upload into its object.
 
-use offcopy_core::unstable::MOVE_BLOCK;
+use offcopy_core::unstable::extents::MOVE_BLOCK;
 use offcopy_core::unstable::sys::Errno;
 
 use super::log::{Part, Place};

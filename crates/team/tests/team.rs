@@ -1,5 +1,6 @@
 //! Teams whose ranks are threads, with messages that overtake each other as far as they may.
 
+#[path = "../../core/tests/support/mod.rs"]
 mod support;
 
 use std::collections::VecDeque;
@@ -10,10 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use offcopy_core::unstable::team::{Settings, Split, Team, Transport};
 use offcopy_core::{
     Cancel, CopyOptions, Event, Filter, Job, RemoveOptions, Report, Selection, Stop, SyncOptions,
 };
+use offcopy_team::{Settings, Split, Team, Transport};
 use support::*;
 
 const RANGE: u64 = 64 << 10;
@@ -21,13 +22,13 @@ const RANGE: u64 = 64 << 10;
 /// The messages on their way to one rank, by sender.
 type Inbox = Mutex<Vec<VecDeque<Vec<u8>>>>;
 
-struct Post<'a> {
+struct Channel<'a> {
     rank: usize,
     inboxes: &'a [Inbox],
     random: Random,
 }
 
-impl Transport for Post<'_> {
+impl Transport for Channel<'_> {
     fn rank(&self) -> usize {
         self.rank
     }
@@ -55,10 +56,11 @@ fn on_ranks<T: Send>(size: usize, seed: u64, body: impl Fn(Job<'_>, usize) -> T 
     let inboxes: Vec<_> = (0..size).map(|_| Mutex::new(vec![VecDeque::new(); size])).collect();
     let settings = Settings { split: Split::Always, range: NonZeroU64::new(RANGE).unwrap() };
     let run = |rank: usize| {
-        let mut post = Post { rank, inboxes: &inboxes, random: Random(seed * 100 + rank as u64) };
+        let mut channel =
+            Channel { rank, inboxes: &inboxes, random: Random(seed * 100 + rank as u64) };
         // No workers means as many as suit the storage.
         let job = workers(seed as usize % 4);
-        Team::run(&mut post, settings, |team| body(team.enlist(job), rank)).unwrap()
+        Team::run(&mut channel, settings, |team| body(team.join(job), rank)).unwrap()
     };
     std::thread::scope(|scope| {
         let ranks: Vec<_> = (0..size).map(|rank| scope.spawn(move || run(rank))).collect();
@@ -88,9 +90,9 @@ fn make_writable(root: &Path) {
     }
 }
 
-fn flat_folder(scratch: &Scratch, folder: &str, files: usize) -> PathBuf {
-    (0..files).for_each(|number| _ = scratch.file(format!("{folder}/{number}"), "data"));
-    scratch.path(folder)
+fn flat_directory(scratch: &Scratch, directory: &str, files: usize) -> PathBuf {
+    (0..files).for_each(|number| _ = scratch.file(format!("{directory}/{number}"), "data"));
+    scratch.path(directory)
 }
 
 /// Data, a hole of several ranges, data, and a hole at the end.
@@ -117,7 +119,7 @@ fn random_trees_are_copied_and_removed_as_by_one_process() {
         assert_eq!(total(&copied, |it| it.progress.bytes.total()), alone.progress.bytes.total());
         assert_eq!(total(&copied, |it| it.progress.entries_left + it.progress.bytes_left), 0);
         assert!(copied.iter().all(|it| it.progress.total_known));
-        assert!(size == 1 || copied[0].progress.files < alone.progress.files, "nothing was lent");
+        assert!(size == 1 || copied[0].progress.files < alone.progress.files, "nothing was stolen");
 
         make_writable(&copy);
         let options = RemoveOptions::new().recursive(true);
@@ -154,7 +156,7 @@ fn one_random_tree_is_synced_over_another_with_the_changes_that_a_dry_run_foresa
 #[test]
 fn a_sync_links_new_names_to_a_copy_that_another_rank_keeps() {
     let scratch = Scratch::new();
-    let (source, copy) = (flat_folder(&scratch, "source", 60), scratch.path("copy"));
+    let (source, copy) = (flat_directory(&scratch, "source", 60), scratch.path("copy"));
     assert!(Job::new().copy(&source, &copy, &CopyOptions::archive()).is_success());
     for number in 0..60 {
         fs::hard_link(source.join(format!("{number}")), source.join(format!("n{number}"))).unwrap();
@@ -170,7 +172,7 @@ fn filters_lists_and_the_limit_on_deletions_hold_for_the_whole_team() {
     let scratch = Scratch::new();
     let source = scratch.path("source");
     for name in ["source/a", "source/b", "copy/a", "copy/old"] {
-        flat_folder(&scratch, name, 40);
+        flat_directory(&scratch, name, 40);
     }
     let sync = |to, options: SyncOptions| {
         on_ranks(4, 2, |job, _| job.sync(&source, scratch.path(to), &options))
@@ -191,7 +193,7 @@ fn filters_lists_and_the_limit_on_deletions_hold_for_the_whole_team() {
 #[test]
 fn operands_are_shared_and_keep_their_hard_links() {
     let scratch = Scratch::new();
-    let (source, copy) = (flat_folder(&scratch, "source", 100), scratch.path("copy"));
+    let (source, copy) = (flat_directory(&scratch, "source", 100), scratch.path("copy"));
     fs::create_dir(&copy).unwrap();
     (100..200).for_each(|number| {
         fs::hard_link(source.join("0"), source.join(format!("{number}"))).unwrap()
@@ -229,7 +231,7 @@ fn a_large_file_is_shared_and_has_its_size_only_when_all_ranks_are_done() {
 }
 
 #[test]
-fn what_a_borrower_cannot_reach_write_or_close_is_done_by_the_lender() {
+fn what_a_thief_cannot_reach_write_or_close_is_done_by_the_owner() {
     let unable: [&[Call]; 2] = [&[Call::Write, Call::Offload], &[Call::Close]];
     for calls in unable {
         let scratch = Scratch::new();
@@ -243,7 +245,7 @@ fn what_a_borrower_cannot_reach_write_or_close_is_done_by_the_lender() {
     }
 
     let scratch = Scratch::new();
-    flat_folder(&scratch, "source/hidden", 100);
+    flat_directory(&scratch, "source/hidden", 100);
     let (source, copy) = (scratch.path("source"), scratch.path("copy"));
     let ranks = succeeded(on_ranks(3, 1, |job, rank| {
         let hook = move |attempt: Attempt<'_>| match rank > 0 && attempt.name == c"hidden" {
@@ -256,17 +258,17 @@ fn what_a_borrower_cannot_reach_write_or_close_is_done_by_the_lender() {
 }
 
 #[test]
-fn a_failure_on_one_rank_spares_the_folder_on_another() {
+fn a_failure_on_one_rank_spares_the_directory_on_another() {
     let scratch = Scratch::new();
-    flat_folder(&scratch, "top/folder", 100);
+    flat_directory(&scratch, "top/directory", 100);
     let options = RemoveOptions::new().recursive(true);
     let ranks = on_ranks(3, 1, |job, rank| {
         let hook = failing(if rank == 2 { &[Call::Unlink] } else { &[] }, Errno::ACCESS);
         inject(hook, || job.remove(scratch.path("top"), &options))
     });
     assert!(ranks[2].error_count > 0);
-    assert_eq!(ranks[2].error_count, scratch.names("top/folder").len() as u64);
-    assert_eq!(ranks[0].errors, [], "the folder was not tried");
+    assert_eq!(ranks[2].error_count, scratch.names("top/directory").len() as u64);
+    assert_eq!(ranks[0].errors, [], "the directory was not tried");
 }
 
 #[test]
@@ -296,7 +298,8 @@ fn a_stop_on_any_rank_ends_all_and_a_sync_finishes_the_job() {
 #[test]
 fn ranks_that_see_different_storage_change_nothing() {
     let scratch = Scratch::new();
-    let [source, copy] = [("source", 3), ("copy", 5)].map(|(it, n)| flat_folder(&scratch, it, n));
+    let [source, copy] =
+        [("source", 3), ("copy", 5)].map(|(it, n)| flat_directory(&scratch, it, n));
     let before = snapshot(&scratch.path(""));
     // One rank lacks the source, or has a twin of the destination in which no new name appears.
     for unseen in ["/source", ".offcopy1-"] {

@@ -1,12 +1,15 @@
 //! Adding up what the ranks have done, so that the leader can speak for all.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{LEADER, Letter, Team};
+use offcopy_core::{Progress, Report};
+
+use crate::codec::{Payload, decode, encode};
 use crate::lock::lock;
-use crate::report::{Progress, Report};
-use crate::wire::{Wire, decode, encode};
+use crate::message::Message;
+use crate::mirrors::SentReport;
+use crate::neighbours::LEADER;
+use crate::team::Team;
 
 /// The leader hears from every rank, so the more there are, the less often.
 const PAUSE_PER_RANK: Duration = Duration::from_millis(2);
@@ -25,31 +28,31 @@ impl Team {
     /// Takes this rank's progress. The leader gets the whole team's in return.
     pub fn progress(&self, own: &Progress) -> Option<Progress> {
         let mut known = lock(&self.progress);
-        if self.leads() {
-            // A rank that has not spoken yet may hold any amount of work.
+        if self.is_leader() {
+            // A rank that has not reported yet may hold any amount of work.
             let parts = known.iter().skip(1).map(|part| part.unwrap_or_default());
             return Some(parts.fold(*own, |sum, part| add(sum, &part)));
         }
-        let is_news = |last: Progress| {
-            Progress { elapsed: own.elapsed, ..last } != *own
-                && own.elapsed >= last.elapsed + PAUSE_PER_RANK * self.size as u32
+        let is_news = |mut last: Progress| {
+            let then = std::mem::replace(&mut last.elapsed, own.elapsed);
+            last != *own && own.elapsed >= then + PAUSE_PER_RANK * self.size() as u32
         };
-        if known[self.rank].is_none_or(is_news) {
-            known[self.rank] = Some(*own);
-            self.send(LEADER, Letter::Progress(*own));
+        if known[self.rank()].is_none_or(is_news) {
+            known[self.rank()] = Some(*own);
+            self.send(LEADER, Message::Progress((*own).into()));
         }
         None
     }
 
     /// Sends the leader something to show.
-    pub fn note(&self, note: &impl Wire) {
-        self.send(LEADER, Letter::Note(encode(note)));
+    pub fn send_output(&self, output: &impl Payload) {
+        self.send(LEADER, Message::Output(encode(output)));
     }
 
-    /// The notes that have reached the leader. After a step that all ranks take together, they
-    /// include all that were sent before it.
-    pub fn take_notes<T: Wire>(&self) -> Vec<T> {
-        std::mem::take(&mut *lock(&self.notes)).iter().map(|bytes| decode(bytes)).collect()
+    /// The output that has reached the leader. After a gather, that includes all that was sent
+    /// before it.
+    pub fn take_output<T: Payload>(&self) -> Vec<T> {
+        std::mem::take(&mut *lock(&self.output)).iter().map(|bytes| decode(bytes)).collect()
     }
 
     /// Gives the leader the sums of every rank's `counts`. The others get their own back.
@@ -60,7 +63,7 @@ impl Team {
 
     /// Gives the leader the report of the whole team.
     pub fn report(&self, own: &Report) -> Option<Report> {
-        self.gather(own.clone())?.into_iter().reduce(|mut sum, part| {
+        self.gather(SentReport::from(own))?.into_iter().map(Report::from).reduce(|mut sum, part| {
             sum.progress = add(sum.progress, &part.progress);
             let room = Report::MAX_ERRORS.saturating_sub(sum.errors.len());
             sum.errors.extend(part.errors.into_iter().take(room));
@@ -70,10 +73,5 @@ impl Team {
             sum.mounts += part.mounts;
             sum
         })
-    }
-
-    /// How many messages this rank has sent to others.
-    pub fn messages_sent(&self) -> u64 {
-        self.messages_sent.load(Relaxed)
     }
 }
