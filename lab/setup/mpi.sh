@@ -2,6 +2,7 @@
 # Open MPI, Ceph and offcopy-mpi, unless OFFCOPY_MPI names a binary.
 need_apt openmpi-bin libopenmpi-dev libclang-dev rsync
 set_up network
+[[ $1 == bench ]] || set_up odd
 
 if [[ -z ${OFFCOPY_MPI:-} ]]; then
     # Tests time nothing, so they take the build that `cargo test` has already paid for.
