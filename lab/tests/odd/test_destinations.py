@@ -118,7 +118,7 @@ def test_offload_is_tried_whatever_version_the_kernel_gives(mount):
     assert report["bytes"]["offloaded"] == 1 << 20
 
 
-@pytest.mark.parametrize("operands", ["here me@localhost:there", "localhost:there here"])
+@pytest.mark.parametrize("operands", ["here me@localhost:there", "localhost:not/there here"])
 def test_a_far_operand_is_no_local_directory(plain, scratch, operands):
     # It stands in for a host that cannot be reached, so that no connection is made.
     make(scratch / "bin", {"ssh": "#!/bin/sh\nexit 255\n"})

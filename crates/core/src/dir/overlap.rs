@@ -84,18 +84,25 @@ fn by_numbers((a, on_a): (&Metadata, &Mount), (b, on_b): (&Metadata, &Mount)) ->
 }
 
 /// Where the mount table puts a directory: on which disk or server, and at what path there.
-fn origin(dir: &Pinned) -> Option<(String, PathBuf)> {
-    let info = sys::mount_of(dir.fd.as_fd())?;
-    let below = info.root.join(sys::path_of(dir.fd.as_fd())?.strip_prefix(&info.point).ok()?);
-    if dir.mount.filesystem.is_ordinary() {
+fn origin(dir: BorrowedFd<'_>, filesystem: Filesystem) -> Option<(String, PathBuf)> {
+    let info = sys::mount_of(dir)?;
+    let below = info.root.join(sys::path_of(dir)?.strip_prefix(&info.point).ok()?);
+    if filesystem.is_ordinary() {
         return Some((info.device, below));
     }
     // sshfs, rclone and NFS name a server and a path. Other sources, such as `s3fs`, name nothing.
     let source = info.source.to_str()?;
     let (server, path) =
-        source.split_once(':').or(source.starts_with('/').then_some(("", source)))?;
+        source.starts_with('/').then_some(("", source)).or(source.split_once(':'))?;
     let path = Path::new(path).join(below.strip_prefix("/").ok()?);
-    Some((format!("{} {server}", info.kind), path))
+    // A client that shows a directory of this host may not show a marker there for minutes.
+    let on_this_host = || {
+        let shown = sys::open(sys::CWD, &c_string(&path), OFlags::PATH | OFlags::DIRECTORY).ok()?;
+        let filesystem = Filesystem::of(shown.as_fd());
+        filesystem.is_ordinary().then(|| origin(shown.as_fd(), filesystem))?
+    };
+    let local = (server.is_empty() && filesystem == Filesystem::Fuse).then(on_this_host);
+    local.flatten().or_else(|| Some((format!("{} {server}", info.kind), path)))
 }
 
 /// Whether the mount table says that `inner` is `outer` or lies below it, where going up by `..`
@@ -103,6 +110,7 @@ fn origin(dir: &Pinned) -> Option<(String, PathBuf)> {
 fn is_below_by_mount_table(inner: &Pinned, outer: &Pinned) -> bool {
     let compare = || {
         (sys::mount_id(inner.fd.as_fd())? != sys::mount_id(outer.fd.as_fd())?).then_some(())?;
+        let origin = |dir: &Pinned| origin(dir.fd.as_fd(), dir.mount.filesystem);
         let (low, high) = (origin(inner)?, origin(outer)?);
         Some(low.0 == high.0 && low.1.starts_with(high.1))
     };
@@ -169,7 +177,12 @@ impl Overlap {
         let changed_alike =
             agree(a.changed, b.changed) || a.changed == a.modified || b.changed == b.modified;
         let are_twins = look_alike(a, b) && changed_alike;
-        let has_same_number = a.identity.inode == b.identity.inode;
+        // Made-up numbers often agree by chance, which a true count of names shows.
+        let has_one_name =
+            |own: &Metadata, on: &Mount| own.links == 1 && on.filesystem.has_lasting_inodes();
+        let has_same_number = a.identity.inode == b.identity.inode
+            && !has_one_name(a, &on_a)
+            && !has_one_name(b, &on_b);
         let is_one_name = match is_operand {
             true => self.is_one_name(source, destination),
             false => Some(false),

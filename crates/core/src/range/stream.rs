@@ -155,7 +155,12 @@ impl Transfer<'_> {
                         sys::stat(self.files.destination).is_ok_and(|it| it.kind == Kind::File);
                     return Err(Fault { detail: (!is_file).then_some(DEVICE_FULL), ..full });
                 }
-                Ok(len) => data = &data[len..],
+                Ok(len) if len == data.len() => break,
+                // A signal cuts a write short if some of it has gone already.
+                Ok(len) => {
+                    data = &data[len..];
+                    self.checkpoint()?;
+                }
                 Err(Errno::INTR) => self.checkpoint()?,
                 Err(Errno::AGAIN) => {
                     self.checkpoint()?;

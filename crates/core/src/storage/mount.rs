@@ -92,6 +92,12 @@ impl Mount {
         }
     }
 
+    /// No trial can tell this: rclone shows a directory's new time for as long as it has it cached.
+    fn is_known_to_lack(&self, feature: Feature) -> bool {
+        feature == Feature::DirectoryTimes
+            && self.info.as_ref().is_some_and(|info| info.kind == "fuse.rclone")
+    }
+
     /// Whether the mount has `feature`, if that takes no trial.
     pub fn knows(&self, feature: Feature) -> Option<bool> {
         self.is_known_to_have(feature)
@@ -114,6 +120,7 @@ impl Mount {
     pub fn try_feature(&self, feature: Feature, dir: BorrowedFd<'_>) -> sys::Result<bool> {
         match feature {
             _ if self.is_known_to_have(feature) => Ok(true),
+            _ if self.is_known_to_lack(feature) => Ok(false),
             Feature::Owners => Ok(self.basics(dir)?.owners),
             Feature::Modes => Ok(self.basics(dir)?.modes),
             Feature::Rename => Ok(self.basics(dir)?.renames),

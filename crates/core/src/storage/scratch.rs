@@ -24,7 +24,7 @@ fn keeping_times<T>(dir: BorrowedFd<'_>, trial: impl FnOnce() -> sys::Result<T>)
     outcome
 }
 
-/// Runs `trial` while `dir` holds an empty, closed file of the name that it is given.
+/// Runs `trial` while `dir` holds a small, closed file of the name that it is given.
 pub(crate) fn with_scratch_file<T>(
     dir: BorrowedFd<'_>,
     trial: impl FnOnce(&CStr) -> sys::Result<T>,
@@ -32,6 +32,9 @@ pub(crate) fn with_scratch_file<T>(
     keeping_times(dir, || {
         let name = scratch_name();
         let file = sys::create(dir, &name, OFlags::WRONLY | OFlags::EXCL, 0o600)?;
+        // rclone makes an empty file only some time after it is closed, and so perhaps after it is
+        // removed. A full disk may refuse the byte, and still allows most trials.
+        let _ = sys::write(file.as_fd(), b"\n");
         let outcome = sys::close(file).and_then(|()| trial(&name));
         remove(dir, &name).and(outcome)
     })
@@ -44,7 +47,11 @@ pub(super) fn with_scratch_directory<T>(
 ) -> sys::Result<T> {
     keeping_times(dir, || {
         let name = temporary_name('.');
-        sys::make_directory(dir, &name, 0o700)?;
+        match sys::make_directory(dir, &name, 0o700) {
+            // The name is random, so this means that the reply was lost.
+            Err(Errno::EXIST) => {}
+            made => made?,
+        }
         let opened = sys::open(dir, &name, OFlags::DIRECTORY | OFlags::NOFOLLOW);
         let outcome = opened.and_then(|inner| trial(&name, inner.as_fd()));
         gone(sys::remove_directory(dir, &name)).and(outcome)

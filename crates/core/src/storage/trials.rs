@@ -113,13 +113,15 @@ impl<'a> Sample<'a> {
     }
 
     fn takes_random_writes(self) -> sys::Result<bool> {
-        let write = |flags, data: &[u8], at| {
+        let write = |flags, bytes: &[(u8, u64)]| {
             let file = sys::open(self.0, self.1, OFlags::WRONLY | flags)?;
-            sys::write_all_at(file.as_fd(), data, at).and_then(|()| sys::close(file))
+            let put = |&(byte, at): &_| sys::write_all_at(file.as_fd(), &[byte], at);
+            bytes.iter().try_for_each(put).and(sys::close(file))
         };
         let read = || sys::read_all(sys::open(self.0, self.1, OFlags::RDONLY)?.as_fd());
         // Clients refuse with many errnos, EIO among them, and no is the safe answer.
-        let written = write(OFlags::TRUNC, b"a", 2).and_then(|()| write(OFlags::empty(), b"b", 0));
+        let written = write(OFlags::TRUNC, &[(b'a', 0), (b'a', 2)])
+            .and_then(|()| write(OFlags::empty(), &[(b'b', 0)]));
         Ok(written.and_then(|()| read()).is_ok_and(|data| data == b"b\0a"))
     }
 }
@@ -226,14 +228,21 @@ pub(super) fn has(feature: Feature, dir: BorrowedFd<'_>) -> sys::Result<bool> {
         }),
         Feature::Acls => on_file(|file| file.keeps_acls()),
         Feature::Nfs4Acls => on_file(|file| file.takes_back(NFS4_ACL).unwrap_or(Ok(false))),
-        Feature::ZfsAcls => on_file(|file| file.takes_back(ZFS_ACL).unwrap_or(Ok(false))),
-        Feature::DirectoryRename => with_scratch_directory(dir, |name, _| {
-            let other = scratch_name();
-            let renamed = accepted(rename((dir, name), (dir, &other)));
-            match Sample(dir, &other).look() {
-                Ok(_) => Ok(true).inspect(|_| _ = sys::remove_directory(dir, &other)),
-                Err(_) => renamed.map(|_| false),
-            }
+        Feature::ZfsAcls => on_file(|file| {
+            // ZFS lists no ACL that only restates the mode. This one lets the owner read and write.
+            let plain = [0_u32, 1, 0, 0, 1, 7, 1].map(u32::to_be_bytes).concat();
+            accepted(file.inode().set_xattr(ZFS_ACL, &plain))
+        }),
+        // gcsfuse renames only directories with few files in them, and by default none.
+        Feature::DirectoryRename => with_scratch_directory(dir, |name, inner| {
+            with_scratch_file(inner, |_| {
+                let other = scratch_name();
+                let renamed = accepted(rename((dir, name), (dir, &other)));
+                match Sample(dir, &other).look() {
+                    Ok(_) => Ok(true).inspect(|_| _ = rename((dir, &other), (dir, name))),
+                    Err(_) => renamed.map(|_| false),
+                }
+            })
         }),
         Feature::RandomWrites => on_file(|file| file.takes_random_writes()),
     }

@@ -150,6 +150,17 @@ pub fn write_all_at(fd: BorrowedFd<'_>, mut data: &[u8], mut offset: u64) -> Res
     Ok(())
 }
 
+/// `write(2)` until all of `data` is written to a file. Some clients take no offsets.
+pub fn write_all(fd: BorrowedFd<'_>, mut data: &[u8]) -> Result<()> {
+    while !data.is_empty() {
+        match call_sized(Call::Write, data.len(), |len| io::write(fd, &data[..len]))? {
+            0 => return Err(io::Errno::NOSPC),
+            len => data = &data[len..],
+        }
+    }
+    Ok(())
+}
+
 /// `pread(2)` from the start to the end of a small file.
 pub fn read_all(fd: BorrowedFd<'_>) -> Result<Vec<u8>> {
     let (mut all, mut buffer) = (Vec::new(), [0; 4096]);

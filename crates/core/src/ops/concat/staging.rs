@@ -100,7 +100,7 @@ impl StagingDir {
     pub fn record(&self, intent: &Intent, can_rename: bool) -> sys::Result<()> {
         let entry = self.entry(if can_rename { UNFINISHED_INTENT } else { INTENT });
         let file = sys::create(self.dir.fd(), entry.name, OFlags::WRONLY | OFlags::EXCL, 0o600)?;
-        sys::write_all_at(file.as_fd(), &intent.encode(), 0)?;
+        sys::write_all(file.as_fd(), &intent.encode())?;
         sys::sync(file.as_fd())?;
         sys::close(file)?;
         if can_rename { entry.rename(&entry.stat(false)?, self.entry(INTENT)) } else { Ok(()) }

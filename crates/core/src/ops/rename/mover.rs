@@ -62,7 +62,10 @@ impl Mover<'_> {
                 });
                 Ok(None)
             }
-            Err(Errno::XDEV) if !self.options.rename_only && !self.options.exchange => {
+            // Beside another filesystem, these are how object mounts say that they cannot rename.
+            Err(Errno::XDEV | Errno::NOSYS | Errno::OPNOTSUPP | Errno::MFILE)
+                if !self.options.rename_only && !self.options.exchange =>
+            {
                 Ok(Some((metadata, landing)))
             }
             Err(Errno::INVAL) if metadata.is_dir() && !self.options.exchange => {
