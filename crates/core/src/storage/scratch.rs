@@ -17,7 +17,8 @@ fn keeping_times<T>(dir: BorrowedFd<'_>, trial: impl FnOnce() -> sys::Result<T>)
     if sys::is_append_only(dir, c"") {
         return Err(Errno::PERM);
     }
-    let before = sys::stat(dir)?;
+    // Cached times may predate those that another host has set.
+    let before = sys::stat_uncached(dir, c"", true)?;
     let outcome = trial();
     // Whoever may not do this could not keep the directory's times in any case.
     let _ = Inode::Open(dir).set_times(before.accessed, before.modified);
