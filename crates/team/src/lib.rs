@@ -1,9 +1,9 @@
 //! One operation shared by several processes, or ranks, that see the same storage. This crate
 //! serves offcopy's own commands, and anything in it may change in any release.
 //!
-//! Every rank runs the ordinary engine. Rank 0, the leader, starts with all the work, and the others
-//! steal names and ranges of files from whichever rank has some to spare. A thief reports back when
-//! it has finished, so the job is over when the leader's own work is.
+//! Every rank runs the ordinary engine. Rank 0, the leader, starts with all the work, and the
+//! others steal names and ranges of files from any rank that has some to spare. A thief reports
+//! when it has finished, so the job is over when the leader's own work is.
 //!
 //! Invariants:
 //! - Only the thread that calls [`Team::run`] touches the [`Transport`].

@@ -15,7 +15,7 @@ use crate::shared_file::SharedFile;
 
 #[derive(Serialize, Deserialize)]
 pub enum Message {
-    /// Part of a broadcast or a gather. Ranks compare their versions with it, so it must stay first.
+    /// Part of a broadcast or a gather. Ranks compare versions with it, so it must stay first.
     Collective(Vec<u8>),
     /// About the walk that has this number.
     Walk(u64, WalkMessage),

@@ -106,9 +106,9 @@ impl Neighbours {
         }
     }
 
-    /// Sends the work that `steal` returns to each neighbour that demands `least` or more, idle ones
-    /// first, until there is none. `steal` is told how many ranks are to share what is left, this
-    /// one included.
+    /// Sends the work that `steal` returns to each neighbour that demands `least` or more, idle
+    /// ones first, until there is none. `steal` is told how many ranks are to share what is left,
+    /// this one included.
     pub fn supply(
         &self,
         least: Demand,

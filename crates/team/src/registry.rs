@@ -15,7 +15,7 @@ pub type Requester = (usize, u64);
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// The reply is `None` for the first claim, and for later ones the value that it has settled on.
+    /// The reply is `None` for the first claim, and for later ones the value that it settled on.
     Claim(Key),
     /// Ends a first claim with a value and the number of later claims that will read it. With
     /// `None` the copy has failed, and the next claim counts as the first.
