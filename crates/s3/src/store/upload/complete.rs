@@ -1,6 +1,6 @@
 //! Turning an upload into its object.
 
-use offcopy_core::unstable::MOVE_BLOCK;
+use offcopy_core::unstable::extents::MOVE_BLOCK;
 use rustix::io::Errno;
 
 use super::handle::{ALL_PARTS, Upload};

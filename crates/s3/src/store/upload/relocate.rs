@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 
 use offcopy_core::OpenFile;
-use offcopy_core::unstable::{MOVE_BLOCK, move_range, sys};
+use offcopy_core::unstable::extents::{MOVE_BLOCK, move_range};
+use offcopy_core::unstable::sys;
 use rustix::io::Errno;
 
 use super::handle::Upload;
