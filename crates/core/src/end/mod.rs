@@ -11,8 +11,12 @@
 
 mod destination;
 mod local;
+#[cfg(test)]
+mod memory;
 mod source;
 
 pub use destination::{Destination, Flaws, NewEntry, Removal, TimeMatch, User};
 pub(crate) use local::{LocalDir, LocalEnd, Operands};
+#[cfg(test)]
+pub(crate) use memory::MemoryEnd;
 pub use source::{At, Source};

@@ -18,7 +18,7 @@ pub(crate) struct Sample {
     pub throughput: f64,
     /// Work was waiting for a worker, so the limit mattered.
     pub limited: bool,
-    /// The workers kept the processors busy, so they were not waiting for storage.
+    /// The workers were using processors or waiting for them, and not for storage.
     pub cpu_bound: bool,
 }
 

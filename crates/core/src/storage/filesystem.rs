@@ -28,7 +28,11 @@ pub enum Filesystem {
 
 impl Filesystem {
     pub fn of(fd: BorrowedFd<'_>) -> Self {
-        match sys::filesystem_magic(fd).unwrap_or(0) {
+        Self::with_magic(sys::filesystem_magic(fd).unwrap_or(0))
+    }
+
+    fn with_magic(magic: u32) -> Self {
+        match magic {
             0xEF53 => Self::Ext,
             0x5846_5342 => Self::Xfs,
             0x9123_683E => Self::Btrfs,
@@ -137,5 +141,23 @@ impl Filesystem {
     /// FAT and SMB fill the gaps with zeros first.
     pub fn takes_scattered_writes(self) -> bool {
         self.is_posix()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The lab cannot run these. The numbers are from each system's own headers.
+    #[test]
+    fn lustre_gpfs_beegfs_weka_and_9p_are_known_to_wait_for_a_server() {
+        for magic in [0x0BD0_0BD0, 0x4750_4653, 0x1983_0326, 0x1803_1977, 0x0102_1997] {
+            assert!(Filesystem::with_magic(magic).is_remote(), "{magic:#x}");
+        }
+    }
+
+    #[test]
+    fn fat_and_exfat_are_trusted_for_nothing() {
+        assert_eq!([0x4D44, 0x2011_BAB0].map(Filesystem::with_magic), [Filesystem::Unknown; 2]);
     }
 }

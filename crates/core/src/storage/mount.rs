@@ -57,7 +57,7 @@ impl Mount {
         Self::new(Filesystem::Unknown, None)
     }
 
-    fn new(filesystem: Filesystem, info: Option<MountInfo>) -> Self {
+    pub(super) fn new(filesystem: Filesystem, info: Option<MountInfo>) -> Self {
         let start = if filesystem.is_posix() { 0 } else { *SAFE_SECONDS.start() };
         let times = Limits {
             kept: start..=*SAFE_SECONDS.end(),

@@ -29,6 +29,13 @@ impl Mounts {
         }))
     }
 
+    /// Takes a device for one of another kind.
+    #[cfg(test)]
+    pub fn pretend(&self, device: u64, filesystem: Filesystem) {
+        let mount = Arc::new(Mount::new(filesystem, None));
+        lock(&self.by_device).insert(device, Arc::new(mount.into()));
+    }
+
     /// The mount of a device that has been met before.
     pub fn known(&self, device: u64) -> Option<Arc<Mount>> {
         lock(&self.by_device).get(&device)?.get().cloned()

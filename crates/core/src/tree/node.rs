@@ -31,6 +31,8 @@ pub(super) struct Node<F> {
     /// Workers that are queueing for this directory.
     pub queued: AtomicUsize,
     pub queue_limit: usize,
+    /// Workers that are on this directory's entries, and will queue for it again soon.
+    pub workers: AtomicUsize,
     /// Set on the root of a unit that was stolen from another process.
     pub origin: Option<Origin>,
     /// Whether its entries may not be stolen, because a thief could not reach the directory.
@@ -44,9 +46,19 @@ impl<F> Node<F> {
         queue_limit: usize,
         pending: usize,
     ) -> Self {
-        let (pending, (incomplete, queued, origin, is_pinned)) =
+        let (pending, (incomplete, queued, workers, origin, is_pinned)) =
             (pending.into(), Default::default());
-        Self { parent, directory, pending, incomplete, queued, queue_limit, origin, is_pinned }
+        Self {
+            parent,
+            directory,
+            pending,
+            incomplete,
+            queued,
+            queue_limit,
+            workers,
+            origin,
+            is_pinned,
+        }
     }
 
     pub fn directory(&self) -> Option<&F> {

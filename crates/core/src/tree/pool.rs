@@ -218,7 +218,13 @@ impl<'p, V: Visitor> Pool<'p, V> {
                     self.walker.list(node.clone(), &mut found);
                     node.queued.fetch_sub(1, Relaxed);
                 }
-                Work::Visit(batch) => self.visit_some(&batch, scope, &mut scratch, &mut found),
+                Work::Visit(batch) => {
+                    // On a network a worker takes one entry at a time, and does not come back.
+                    let stays = usize::from(!run.mounts.any_remote());
+                    batch.node.workers.fetch_add(stays, Relaxed);
+                    self.visit_some(&batch, scope, &mut scratch, &mut found);
+                    batch.node.workers.fetch_sub(stays, Relaxed);
+                }
             }
             let sorted: Vec<Sorted<_>> = found.drain(..).map(Sorted::from).collect();
             state = lock(&self.state);

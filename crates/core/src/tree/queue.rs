@@ -156,7 +156,7 @@ impl<F> Queue<F> {
     }
 }
 
-/// Finds the newest work whose directory has the fewest workers queueing, or at most `good_enough`.
+/// Finds the newest work whose directory has the fewest workers, or at most `good_enough`.
 /// Returns its index and that number, and drops the batches that are used up. The search is short:
 /// it passes only directories that have a worker.
 fn shortest_queue<F>(
@@ -173,9 +173,10 @@ fn shortest_queue<F>(
             continue;
         }
         let queued = work.node().queued.load(Relaxed);
-        if queued < work.node().queue_limit && best.is_none_or(|(_, least)| queued < least) {
-            best = Some((index, queued));
-            if queued <= good_enough {
+        let workers = queued.max(work.node().workers.load(Relaxed));
+        if queued < work.node().queue_limit && best.is_none_or(|(_, least)| workers < least) {
+            best = Some((index, workers));
+            if workers <= good_enough {
                 break;
             }
         }

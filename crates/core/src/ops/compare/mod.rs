@@ -7,3 +7,5 @@ mod walk;
 
 pub use options::{CompareOptions, CompareReport};
 pub(crate) use walk::compare;
+#[cfg(test)]
+pub(super) use walk::compare_ends;

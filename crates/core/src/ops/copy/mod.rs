@@ -11,6 +11,8 @@ mod directory;
 mod leaf;
 mod links;
 mod options;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 pub(super) use copier::{Copier, Observer};

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 
 use offcopy_core::OpenFile;
-use offcopy_core::unstable::sys::{self, Errno};
 use offcopy_core::unstable::extents::{MOVE_BLOCK, move_range};
+use offcopy_core::unstable::sys::{self, Errno};
 
 use super::log::{Entry, Part, Place};
 use super::{DATA, State, Upload};
