@@ -1,7 +1,7 @@
 """Branches and clones of a pgbench database, beside PostgreSQL's own ways of copying it.
 
 A case is VERSION-FILESYSTEM-SCALE, and takes 32 MB of disk for each unit of scale. PG_WORK names a
-folder to use in place of a new filesystem; the clusters stay there for the next run.
+directory to use in place of a new filesystem; the clusters stay there for the next run.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from labkit.postgres import BALANCED, OWNER, Build, Server, output, owned_folder, spawn
+from labkit.postgres import BALANCED, OWNER, Build, Server, output, owned_directory, spawn
 from labkit.storage import filesystem, run, used_bytes
 from labkit.study import parse_arguments
 
@@ -47,12 +47,12 @@ class Trial:
             raise RuntimeError("the copy lacks its last row")
 
 
-def settled_bytes(folder: Path) -> int:
+def settled_bytes(directory: Path) -> int:
     """XFS frees the blocks of removed files in the background."""
-    before, now = -1, used_bytes(folder)
+    before, now = -1, used_bytes(directory)
     while before != now:
         time.sleep(0.2)
-        before, now = now, used_bytes(folder)
+        before, now = now, used_bytes(directory)
     return now
 
 
@@ -70,6 +70,34 @@ def branch(trial: Trial) -> None:
 def branch_stopped(trial: Trial) -> None:
     trial.server.stop()
     branch(trial)
+    trial.server.start()
+
+
+def run_stopped(trial: Trial) -> None:
+    """All of `pg run -- true`, from a stopped base."""
+    output("offcopy", "pg", "branch", trial.server.data, trial.copy, "-d", "shop", "--no-start")
+    with trial.measured():
+        output("offcopy", "pg", "run", trial.copy, "--", "true")
+    output("offcopy", "pg", "drop", trial.copy)
+
+
+def start_and_stop(trial: Trial) -> None:
+    """A server that is already there, by pg_ctl, which looks at it ten times a second."""
+    server = trial.server
+    server.stop()
+    address = f"--listen_addresses= --port={server.port} -k{server.run}"
+    pg_ctl = [server.build / "pg_ctl", "-D", server.data, "-l", server.run / "log"]
+    with trial.measured():
+        output(*pg_ctl, "-o", address, "start", user=OWNER)
+        output(*pg_ctl, "stop", user=OWNER)
+    server.start()
+
+
+def start_and_stop_directly(trial: Trial) -> None:
+    """The same without pg_ctl's pauses."""
+    trial.server.stop()
+    with trial.measured():
+        trial.server.start().stop()
     trial.server.start()
 
 
@@ -92,7 +120,7 @@ def branch_loaded(trial: Trial) -> None:
 
 def base_backup(trial: Trial) -> None:
     """Only the copy, which is not started."""
-    server, data = trial.server, owned_folder(trial.copy)
+    server, data = trial.server, owned_directory(trial.copy)
     command = [server.build / "pg_basebackup", "--checkpoint=fast", "-d", server.uri(), "-D", data]
     with trial.measured():
         output(*command, user=OWNER)
@@ -117,6 +145,9 @@ def database_copy(strategy: str | None, *settings: str) -> Callable[[Trial], Non
 TOOLS = {
     "branch": branch,
     "branch-stopped": branch_stopped,
+    "run": run_stopped,
+    "pg_ctl": start_and_stop,
+    "postgres": start_and_stop_directly,
     "pg_basebackup": base_backup,
     "clone": database_copy(None),
     "SQL-clone": database_copy("FILE_COPY", "SET file_copy_method = clone"),
@@ -140,7 +171,7 @@ def filled_server(case: str) -> Iterator[Server]:
         server = Server(BUILDS[version], work / case / "source", work / case)
         is_new = not server.run.exists()
         if is_new:
-            owned_folder(server.run)
+            owned_directory(server.run)
             server.build.initdb(server.data)
         stack.callback(server.stop)
         server.start()
@@ -174,8 +205,8 @@ def main() -> None:
                 print(json.dumps({"case": case, "tool": tool, "seconds": times, "bytes": added}))
                 continue
             space = "" if tool == "branch-loaded" else f"{added / 2**20:6.0f} MiB"
-            spread = f"({times[0]:.2f} to {times[-1]:.2f})"
-            print(f"{case:12} {tool:15} {statistics.median(times):6.2f} s {spread:17} {space}")
+            spread = f"({times[0]:.3f} to {times[-1]:.3f})"
+            print(f"{case:12} {tool:15} {statistics.median(times):7.3f} s {spread:19} {space}")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 OWNER = "postgres"
+# A user who has no rights on any cluster.
+STRANGER = "daemon"
 
 # pgbench moves the same amount in all four tables in one transaction.
 BALANCED = """SELECT count(DISTINCT total) = 1 FROM (
@@ -53,15 +55,15 @@ def output(*command: object, user: str = "root") -> str:
     return printed.strip()
 
 
-def wait_until(is_so: Callable[[], object], seconds: float = 120) -> None:
+def wait_until(is_so: Callable[[], object], seconds: float = 120, pause: float = 0.01) -> None:
     deadline = time.monotonic() + seconds
     while not is_so():
         if time.monotonic() > deadline:
             raise TimeoutError(f"{is_so} did not come true")
-        time.sleep(0.01)
+        time.sleep(pause)
 
 
-def owned_folder(path: Path) -> Path:
+def owned_directory(path: Path) -> Path:
     path.mkdir(mode=0o700)
     shutil.chown(path, OWNER, OWNER)
     return path
@@ -91,7 +93,7 @@ class Build:
 
     def initdb(self, data: Path) -> None:
         flags = ["--no-sync", "--data-checksums", "--auth=trust", "--locale=C", "--encoding=UTF8"]
-        output(self / "initdb", *flags, owned_folder(data), user=OWNER)
+        output(self / "initdb", *flags, owned_directory(data), user=OWNER)
 
     def sql(self, uri: str, *statements: str) -> str:
         if not uri.startswith("postgresql://"):
@@ -104,7 +106,7 @@ class Build:
 class Server:
     build: Build
     data: Path
-    # The owner's folder for its socket and log.
+    # The owner's directory for its socket and log.
     run: Path
     port: int = 6543
 
@@ -136,7 +138,7 @@ class Server:
             return False
 
         self.process = starter
-        wait_until(is_ready)
+        wait_until(is_ready, pause=0.001)
         return self
 
     def stop(self, crash: bool = False) -> None:

@@ -39,6 +39,12 @@ unpack_debian_18() {
 }
 
 need_apt postgresql-15 openssl
+if [[ $1 != bench ]]; then
+    need_apt sudo bindfs iproute2
+    # Other users cannot reach the lab's Python, so the suite that tries the fixture has Debian's.
+    need_apt python3-pytest python3-pytest-xdist python3-sqlalchemy python3-psycopg2
+    set_up python
+fi
 mkdir -p "$PG_SERVERS"
 [[ $1 != bench ]] || unpack_debian_18
 for version in $PG_VERSIONS; do

@@ -26,7 +26,7 @@ mod serve_s3;
 mod shared;
 mod signals;
 mod sync;
-#[cfg(any(feature = "nbd", feature = "s3"))]
+#[cfg(any(feature = "nbd", feature = "pg", feature = "s3"))]
 mod time;
 
 use std::ffi::OsString;

@@ -15,7 +15,7 @@ pub enum ErrorKind {
     Access,
     /// Another file operation failed.
     Storage,
-    /// The folder is not a branch that offcopy made.
+    /// The directory is not a branch that offcopy made.
     NotABranch,
     /// The source cannot be copied as it is, or not in the way that was demanded.
     Unsupported,
@@ -64,7 +64,7 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 /// Returns an error of a kind, with a formatted message.
 macro_rules! bail {
     ($kind:ident, $($message:tt)*) => {
-        return Err($crate::Error::new($crate::ErrorKind::$kind, format!($($message)*)))
+        return Err($crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)*)))
     };
 }
 pub(crate) use bail;
@@ -84,6 +84,10 @@ impl Error {
 
     pub(crate) fn with_sqlstate(self, sqlstate: String) -> Self {
         Self { sqlstate: Some(sqlstate), ..self }
+    }
+
+    pub(crate) fn with_path(self, path: &Path) -> Self {
+        Self { path: Some(path.into()), ..self }
     }
 
     pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {

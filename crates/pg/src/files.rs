@@ -1,15 +1,18 @@
 //! Small file operations whose errors name their path.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use offcopy_core::RemoveOptions;
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::error::{At, Result, bail};
 use crate::task::Task;
 
+/// How the names of offcopy's short-lived files begin. PostgreSQL's tools pass over such names.
+pub(crate) const SCRATCH_PREFIX: &str = "pgsql_tmp.offcopy.";
 /// No configuration or record comes near this size.
 const LARGEST: u64 = 16 << 20;
 
@@ -52,11 +55,11 @@ pub(crate) fn staged(path: &Path) -> PathBuf {
 }
 
 /// Gives a file new contents at once, durably.
-pub(crate) fn replace(path: &Path, text: &str) -> Result<()> {
+pub(crate) fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     let staged = staged(path);
     let mut file = create(&staged)?;
-    file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).at("write", &staged)?;
-    fs::rename(&staged, path).at("replace", path)?;
+    file.write_all(contents).and_then(|()| file.sync_all()).at("write", &staged)?;
+    rename(&staged, path)?;
     path.parent().map_or(Ok(()), flush)
 }
 
@@ -72,10 +75,18 @@ pub(crate) fn make_directories(path: &Path) -> Result<()> {
 /// The paths in a directory, in order.
 pub(crate) fn list(directory: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(directory).at("list", directory)?;
-    let paths: std::io::Result<Vec<_>> = entries.map(|entry| Ok(entry?.path())).collect();
+    let paths: io::Result<Vec<_>> = entries.map(|entry| Ok(entry?.path())).collect();
     let mut paths = paths.at("list", directory)?;
     paths.sort();
     Ok(paths)
+}
+
+/// The paths in a directory, or none if there is no such directory.
+pub(crate) fn list_if_there(directory: &Path) -> Result<Vec<PathBuf>> {
+    match list(directory) {
+        Err(error) if error.is_missing() => Ok(Vec::new()),
+        result => result,
+    }
 }
 
 /// The last component of a path, if it is text.
@@ -83,9 +94,36 @@ pub(crate) fn name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-pub(crate) fn is_same(one: &Path, other: &Path) -> bool {
-    let identity = |path| fs::metadata(path).map(|metadata| (metadata.dev(), metadata.ino())).ok();
-    identity(one).is_some_and(|one| identity(other) == Some(one))
+/// Whether there is an entry at `path`. Unlike `Path::exists`, it does not take an I/O error for
+/// a no, so its answer can decide what is removed.
+pub(crate) fn exists(path: &Path) -> Result<bool> {
+    match fs::symlink_metadata(path).at("stat", path) {
+        Err(error) if error.is_missing() => Ok(false),
+        result => result.map(|_| true),
+    }
+}
+
+/// Renames an entry. Where a reply is lost, as on NFS, the call fails although it has worked, so a
+/// failure is checked against the names.
+pub(crate) fn rename(from: &Path, to: &Path) -> Result<()> {
+    match fs::rename(from, to).at("rename", from) {
+        Err(_) if matches!((exists(from), exists(to)), (Ok(false), Ok(true))) => Ok(()),
+        result => result,
+    }
+}
+
+/// Removes a file or a link if it is there.
+pub(crate) fn remove_file(path: &Path) -> Result<()> {
+    match fs::remove_file(path).at("remove", path) {
+        Err(error) if error.is_missing() => Ok(()),
+        result => result,
+    }
+}
+
+/// A file in memory, for the input or the output of a program.
+pub(crate) fn in_memory(contents: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create("offcopy", MemfdFlags::CLOEXEC)?);
+    file.write_all(contents).and_then(|()| file.rewind()).map(|()| file)
 }
 
 /// Removes a tree if it is there. Links are not followed and other filesystems are not entered.

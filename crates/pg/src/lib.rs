@@ -7,8 +7,8 @@
 //! use offcopy_pg::{Branch, BranchOptions, Task};
 //!
 //! let task = Task::new();
-//! let (source, folder) = ("/var/lib/postgresql/15/main", "/var/lib/postgresql/trial");
-//! let (branch, _) = Branch::create(source, folder, &BranchOptions::new(), &task)?;
+//! let (source, directory) = ("/var/lib/postgresql/15/main", "/var/lib/postgresql/trial");
+//! let (branch, _) = Branch::create(source, directory, &BranchOptions::new(), &task)?;
 //! println!("{}", branch.uri());
 //! branch.remove(&task)?;
 //! # Ok::<(), offcopy_pg::Error>(())
@@ -37,6 +37,7 @@ mod clone;
 mod cluster;
 mod error;
 mod files;
+mod identity;
 mod sharing;
 mod sys;
 mod task;
@@ -50,20 +51,4 @@ pub use task::{Outcome, Task};
 
 /// For offcopy's command line. Anything here may change in any release.
 #[doc(hidden)]
-pub mod unstable {
-    use std::path::{Path, PathBuf};
-
-    pub use crate::cluster::locate as data_directory;
-    pub use crate::sys::Account;
-    use crate::{Connection, Error};
-
-    /// The failure of a file operation. `verb` is the words after "cannot".
-    pub fn io_error(verb: &str, path: &Path, error: &std::io::Error) -> Error {
-        Error::io(verb, path, error)
-    }
-
-    /// The Unix socket that a connection tries first, and the role that it names.
-    pub fn socket_and_user(connection: &Connection) -> (Option<PathBuf>, Option<&str>) {
-        (connection.socket(), connection.get("user"))
-    }
-}
+pub mod unstable;

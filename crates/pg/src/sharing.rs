@@ -1,7 +1,7 @@
 //! Finding out whether blocks can be shared, before anything is copied.
 //!
-//! This is one call. The engine's probe also writes and flushes samples to try holes and offload,
-//! which every branch and clone would wait for.
+//! It tries to share one small file. The engine's probe would tell too, but it also writes and
+//! flushes samples to try holes and offload, and every branch and clone would wait for that.
 
 use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
@@ -11,11 +11,9 @@ use offcopy_core::{Cause, CopyOptions, Job, OpenFile, Operation, Reflink};
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 
 use crate::error::{At, Result};
-use crate::files;
+use crate::files::{self, SCRATCH_PREFIX};
 
-pub(crate) const APART: &str = "they are on different filesystems";
-/// How the name of a trial's file begins, if it needs one. PostgreSQL's tools pass over such names.
-pub(crate) const TRIAL: &str = "pgsql_tmp.offcopy.";
+pub(crate) const OTHER_FILESYSTEM: &str = "they are on different filesystems";
 
 /// Why files below `source` cannot share their blocks with files in `destination`, if they cannot.
 pub(crate) fn obstacle(source: &Path, destination: &Path) -> Result<Option<String>> {
@@ -26,7 +24,7 @@ pub(crate) fn obstacle(source: &Path, destination: &Path) -> Result<Option<Strin
     let Err(error) = Job::new().copy_range(from, 0..size, to, 0, &options) else { return Ok(None) };
     Ok(Some(match (error.operation(), error.cause(), error.detail()) {
         (Operation::Share, _, Some(detail)) => detail.into(),
-        (Operation::Share, Cause::Os(libc::EXDEV), _) => APART.into(),
+        (Operation::Share, Cause::Os(libc::EXDEV), _) => OTHER_FILESYSTEM.into(),
         (Operation::Share, Cause::Os(libc::EOPNOTSUPP | libc::ENOTTY | libc::ENOSYS), _) => {
             "the filesystem has no reflinks (XFS and Btrfs can have them)".into()
         }
@@ -35,17 +33,17 @@ pub(crate) fn obstacle(source: &Path, destination: &Path) -> Result<Option<Strin
     }))
 }
 
-/// Gives a new folder the source's no-COW flag, which its files then inherit. Databases on Btrfs
+/// Gives a new directory the source's no-COW flag, which its files then inherit. Databases on Btrfs
 /// often have it, and files share blocks only if they agree in it.
-pub(crate) fn imitate(source: &Path, folder: &Path) {
+pub(crate) fn inherit_no_cow(source: &Path, directory: &Path) {
     let flags = |file: &File| ioctl_getflags(file).ok();
     if let Some((_, sample, _)) = small_file(source, 3)
-        && let Ok(folder) = File::open(folder)
-        && let Some((wanted, own)) = flags(&sample).zip(flags(&folder))
+        && let Ok(directory) = File::open(directory)
+        && let Some((wanted, own)) = flags(&sample).zip(flags(&directory))
         && (wanted ^ own).contains(IFlags::NOCOW)
     {
         // If it is refused, `obstacle` says what that costs.
-        let _ = ioctl_setflags(&folder, own ^ IFlags::NOCOW);
+        let _ = ioctl_setflags(&directory, own ^ IFlags::NOCOW);
     }
 }
 
@@ -68,7 +66,7 @@ fn unnamed_file(directory: &Path) -> Result<File> {
         return Ok(file);
     }
     // NFS has no `O_TMPFILE`.
-    let path = directory.join(format!("{TRIAL}{}", std::process::id()));
+    let path = directory.join(format!("{SCRATCH_PREFIX}{}", std::process::id()));
     let file = options.create_new(true).open(&path).at("create a file in", directory)?;
     fs::remove_file(&path).at("remove", &path).map(|()| file)
 }

@@ -10,6 +10,8 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::error::{Result, bail};
+
 /// A user of this system.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -42,6 +44,21 @@ impl Account {
 
     pub(crate) fn current() -> Option<Self> {
         Self::of(rustix::process::geteuid().as_raw())
+    }
+}
+
+/// A path in the user's home directory.
+pub(crate) fn in_home(name: &str) -> Option<PathBuf> {
+    let home = std::env::var_os("HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+    Some(home.or_else(|| Some(Account::current()?.home))?.join(name))
+}
+
+/// So many random bytes, in hexadecimal.
+pub(crate) fn random_hex(bytes: usize) -> Result<String> {
+    let mut random = vec![0; bytes];
+    match getrandom::fill(&mut random) {
+        Ok(()) => Ok(hex::encode(random)),
+        Err(error) => bail!(Unsupported, "the system gives no random numbers: {error}"),
     }
 }
 
@@ -114,5 +131,65 @@ pub(crate) fn deduplicate(from: &File, to: &File, offset: u64, length: u64) -> i
         0 => Ok(range.deduplicated),
         1.. => Ok(0),
         errno => Err(io::Error::from_raw_os_error(-errno)),
+    }
+}
+
+/// How many extents one `FS_IOC_FIEMAP` call returns.
+const EXTENTS_PER_CALL: usize = 256;
+
+/// `struct fiemap`, followed by room for its answer.
+#[repr(C)]
+struct ExtentMap {
+    start: u64,
+    length: u64,
+    flags: u32,
+    mapped: u32,
+    capacity: u32,
+    reserved: u32,
+    extents: [Extent; EXTENTS_PER_CALL],
+}
+
+/// `struct fiemap_extent`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    logical: u64,
+    physical: u64,
+    length: u64,
+    reserved: [u64; 2],
+    flags: u32,
+    reserved_too: [u32; 3],
+}
+
+/// The `FS_IOC_FIEMAP` ioctl: the bytes of a file that it shares with no other.
+pub(crate) fn unshared_bytes(file: &File) -> io::Result<u64> {
+    // Until it is written back, a changed block still looks shared.
+    const WRITE_BACK_FIRST: u32 = 1;
+    const LAST: u32 = 1;
+    const SHARED: u32 = 0x2000;
+    // The request's size is that of the structure without its extents.
+    let request = libc::_IOWR::<[u64; 4]>(b'f'.into(), 11);
+    let (mut start, mut total) = (0, 0);
+    loop {
+        let mut map = ExtentMap {
+            start,
+            length: u64::MAX,
+            flags: if start == 0 { WRITE_BACK_FIRST } else { 0 },
+            mapped: 0,
+            capacity: EXTENTS_PER_CALL as u32,
+            reserved: 0,
+            extents: [Extent::default(); EXTENTS_PER_CALL],
+        };
+        // SAFETY: the file stays open, and `map` has the kernel's layout and the room it states.
+        if unsafe { libc::ioctl(file.as_raw_fd(), request, &mut map) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let extents = &map.extents[..map.mapped as usize];
+        total +=
+            extents.iter().filter(|it| it.flags & SHARED == 0).map(|it| it.length).sum::<u64>();
+        match extents.last() {
+            Some(last) if last.flags & LAST == 0 => start = last.logical + last.length,
+            _ => return Ok(total),
+        }
     }
 }

@@ -47,8 +47,8 @@ impl<'a> Task<'a> {
         Job::new().workers(self.workers).window(self.window).cancel_on(&self.cancel)
     }
 
-    /// The same task for cleaning up, which has to finish.
-    pub(crate) fn relentless(&self) -> Self {
+    /// A task that no cancellation ends, for cleaning up.
+    pub(crate) fn uncancellable(&self) -> Self {
         Self::new().workers(self.workers)
     }
 

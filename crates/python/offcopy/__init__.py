@@ -2,7 +2,7 @@
 
 `import offcopy as shutil` is the whole migration: `copyfile`, `copy`, `copy2`, `copytree`, `move`
 and `rmtree` run on the engine, and the other names are `shutil`'s own. `sync`, `compare`, `concat`
-and `probe` are offcopy's.
+and `probe` are offcopy's, and `offcopy.pg` makes branches of PostgreSQL clusters.
 
 Operations take two more keywords. `jobs` fixes how many things are done at once, which otherwise
 adapts to the storage. `progress` is called with a `Progress` about ten times a second and at the
@@ -20,6 +20,7 @@ from offcopy._removing import move, rmtree
 
 # These load on first use, because dataclasses take longer to import than all the rest.
 if _typing.TYPE_CHECKING:
+    from offcopy import pg as pg
     from offcopy._migration import compare, concat, probe, sync
     from offcopy._reports import (
         Bytes,
@@ -68,6 +69,8 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> _typing.Any:
+    if name == "pg":
+        return _importlib.import_module("offcopy.pg")
     if name in __all__:
         home = "offcopy._reports" if name[0].isupper() else "offcopy._migration"
         return getattr(_importlib.import_module(home), name)

@@ -1,4 +1,4 @@
-"""Every server here is started by a test, on a socket in that test's own folder."""
+"""Every server here is started by a test, on a socket in that test's own directory."""
 
 import contextlib
 import fcntl
@@ -13,7 +13,16 @@ from pathlib import Path
 import pytest
 
 from labkit import storage
-from labkit.postgres import OWNER, Build, Server, output, owned_folder, spawn, wait_until
+from labkit.postgres import (
+    OWNER,
+    STRANGER,
+    Build,
+    Server,
+    output,
+    owned_directory,
+    spawn,
+    wait_until,
+)
 
 BUILDS = [Build(name) for name in os.environ["PG_VERSIONS"].split()]
 FILESYSTEMS = os.environ["PG_FILESYSTEMS"].split()
@@ -45,22 +54,22 @@ def everywhere():
 def depot():
     """A copy of offcopy that any user can run, the filesystems, and a fresh cluster per build."""
     with tempfile.TemporaryDirectory(prefix="offcopy-pg-") as name, contextlib.ExitStack() as stack:
-        folder = Path(name)
-        folder.chmod(0o755)
-        shutil.copy(os.environ["OFFCOPY"], folder / "offcopy")
+        directory = Path(name)
+        directory.chmod(0o755)
+        shutil.copy(os.environ["OFFCOPY"], directory / "offcopy")
         for kind in FILESYSTEMS:
-            stack.enter_context(storage.filesystem(folder / kind, kind))
+            stack.enter_context(storage.filesystem(directory / kind, kind))
             for build in BUILDS:
-                fresh = folder / kind / build.name
+                fresh = directory / kind / build.name
                 if kind == FILESYSTEMS[0]:
                     build.initdb(fresh)
                 else:
-                    output("cp", "-a", folder / FILESYSTEMS[0] / build.name, fresh)
-        yield folder
+                    output("cp", "-a", directory / FILESYSTEMS[0] / build.name, fresh)
+        yield directory
 
 
 class Site:
-    """A folder of root's, with the servers and branches of one test."""
+    """A directory of root's, with the servers and branches of one test."""
 
     def __init__(self, depot, build, kind, stack):
         self.build, self.stack, self.program = build, stack, depot / "offcopy"
@@ -72,7 +81,7 @@ class Site:
 
     def server(self, name="source", data=None, **settings):
         """A cluster that is not started yet."""
-        server = Server(self.build, data or self.root / name, self.folder(f"{name}.run"))
+        server = Server(self.build, data or self.root / name, self.directory(f"{name}.run"))
         if not server.data.exists():
             output("cp", "-a", self.fresh, server.data)
         server.configure(**settings)
@@ -80,7 +89,7 @@ class Site:
         return server
 
     def standby(self, primary, name="standby"):
-        data = self.folder(name)
+        data = self.directory(name)
         flags = ["--checkpoint=fast", "--no-sync", "--write-recovery-conf", "-D", data]
         output(self.build / "pg_basebackup", *flags, "-d", primary.uri(), user=OWNER)
         standby = self.server(name).start()
@@ -91,8 +100,8 @@ class Site:
         end = primary.sql("SELECT pg_current_wal_flush_lsn()")
         wait_until(lambda: standby.sql(f"SELECT pg_last_wal_replay_lsn() >= '{end}'") == "t")
 
-    def folder(self, name):
-        return owned_folder(self.root / name)
+    def directory(self, name):
+        return owned_directory(self.root / name)
 
     def spawn(self, *arguments, **options):
         process = spawn(self.program, "pg", *arguments, **options)
@@ -141,12 +150,15 @@ class Site:
             wait_until(has_arrived)
             yield process
 
-    def processes(self, folder):
-        """Those that work below a folder, as all of a server's do."""
+    def processes(self, directory, prefix=""):
+        """Those that work below a directory, as all of a server's do."""
         found = []
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if (process / "cwd").readlink().is_relative_to(folder):
+                cwd = (process / "cwd").readlink()
+                if cwd.is_relative_to(directory) and str(cwd.relative_to(directory)).startswith(
+                    prefix
+                ):
                     found.append(int(process.name))
         return found
 
@@ -157,9 +169,32 @@ class Site:
         ours = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'offcopy'"
         assert source.sql(ours) == "0"
 
-    def end_strays(self):
-        for record in list(self.root.glob("*/offcopy-branch.json")):
+    def run_directories(self):
+        return sorted(self.root.glob("offcopy-run-*"))
+
+    def processes_of_runs(self):
+        """A directory that was removed under a process still shows as that process's own."""
+        return self.processes(self.root, "offcopy-run-")
+
+    def assert_no_run_is_left(self, source):
+        assert self.run_directories() == self.processes_of_runs() == []
+        self.assert_no_trace(source)
+
+    def with_sudo_rights(self, *command):
+        """Starts a command as STRANGER, in a mount namespace where sudo admits that user."""
+        rules = self.root / "sudoers"
+        rules.write_text(f"Defaults !fqdn\n{STRANGER} ALL=(root) NOPASSWD: ALL\n")
+        rules.chmod(0o440)
+        become = ["setpriv", "--reuid", STRANGER, "--regid", STRANGER, "--init-groups"]
+        script = 'mount --bind "$0" /etc/sudoers && exec "$@"'
+        return spawn("unshare", "--mount", "sh", "-c", script, rules, *become, *command)
+
+    def drop_all(self, parent):
+        for record in list(parent.glob("*/offcopy-branch.json")):
             spawn(self.program, "pg", "drop", record.parent).communicate()
+
+    def end_strays(self):
+        self.drop_all(self.root)
         left = self.processes(self.root)
         for pid in left:
             os.kill(pid, signal.SIGQUIT)

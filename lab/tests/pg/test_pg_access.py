@@ -35,7 +35,7 @@ def test_trap_19_root_acts_as_the_owner(site, source):
     site.pg("clone", "template1", "new", "-h", source.run, "-p", source.port)
 
 
-def test_an_empty_folder_of_roots_is_used_or_given_back(site, source, once):
+def test_an_empty_directory_of_roots_is_used_or_given_back(site, source, once):
     (site.root / "branch").mkdir(mode=0o751)
     site.refused("branch", source.data, site.root / "branch", "-U", "absent")
     found = (site.root / "branch").stat()
@@ -44,23 +44,24 @@ def test_an_empty_folder_of_roots_is_used_or_given_back(site, source, once):
 
 
 def test_the_owner_needs_no_root(site, source, once):
-    folder = site.folder("own") / "branch"
+    directory = site.directory("own") / "branch"
     assert (
-        site.sql(site.pg("branch", source.data, folder, user=OWNER).out.strip(), "TABLE t") == "1"
+        site.sql(site.pg("branch", source.data, directory, user=OWNER).out.strip(), "TABLE t")
+        == "1"
     )
-    site.pg("drop", folder, user=OWNER)
-    assert not folder.exists()
+    site.pg("drop", directory, user=OWNER)
+    assert not directory.exists()
 
 
 def test_anyone_else_gets_a_sudo_line_that_works(site, source, once):
-    folder = site.root / "a branch"
-    arguments = ["branch", source.data, folder, "-d", "user=postgres password=secret"]
+    directory = site.root / "a branch"
+    arguments = ["branch", source.data, directory, "-d", "user=postgres password=secret"]
     complaint = site.refused(*arguments, user="nobody", PGAPPNAME="x")
     sudo, kept, *command = shlex.split(complaint.splitlines()[-1])
     assert (sudo, kept) == ("sudo", "--preserve-env=PGAPPNAME") and "secret" not in complaint
     assert site.sql(output(*command), "TABLE t") == "1"
     for action in ["list", "start", "stop", "reset", "drop"]:
-        assert f"sudo {site.program} pg {action} " in site.refused(action, folder, user="nobody")
+        assert f"sudo {site.program} pg {action} " in site.refused(action, directory, user="nobody")
     source.run.chmod(0o755)
     address = ["-h", source.run, "-p", source.port]
     assert "sudo " in site.refused("clone", "template1", "new", *address, user="nobody")

@@ -11,8 +11,8 @@ from labkit.postgres import BALANCED, OWNER, output, reserved_port, spawn, wait_
 from labkit.storage import used_bytes
 
 
-def fingerprint(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
+def fingerprint(directory):
+    files = (path for path in directory.rglob("*") if path.is_file())
     return {path: hashlib.md5(path.read_bytes()).digest() for path in files}
 
 
@@ -99,7 +99,7 @@ def test_a_standby_is_followed_across_its_upstreams_promotion(site, source):
 
 
 def test_a_base_backup_that_was_never_started_can_be_a_source(site, source):
-    data = site.folder("backup")
+    data = site.directory("backup")
     flags = ["--checkpoint=fast", "--no-sync", "-D", data, "-d", source.uri()]
     output(site.build / "pg_basebackup", *flags, user=OWNER)
     assert site.sql(site.branch(data, "--bindir", site.build / "."), "TABLE t") == "1"
@@ -237,7 +237,7 @@ def test_a_port_takes_a_password(site, source, stack, once):
 
 
 @pytest.mark.parametrize("name", ['it\'s "a" \\ é&b=%20#', "a,b", "long" * 30])
-def test_any_folder_gives_a_uri_that_works(site, source, name, once):
+def test_any_directory_gives_a_uri_that_works(site, source, name, once):
     uri = site.branch(source, name=name)
     socket = site.sql(uri, "SHOW unix_socket_directories")
     site.pg("drop", site.root / name)
@@ -254,7 +254,7 @@ def test_a_signal_during_the_copy_leaves_nothing(site, source, number):
 
 @pytest.mark.parametrize("step", ["--single", "-D"])
 def test_ctrl_c_ends_a_server_that_is_recovering_or_starting(site, source, step, once):
-    bindir, arrived = site.folder("bin"), site.root / "bin/arrived"
+    bindir, arrived = site.directory("bin"), site.root / "bin/arrived"
     # The real server, which never gets done: it waits for a pipe, or for WAL.
     (bindir / "postgres").write_text(f"""#!/bin/sh
         if [ "$1" = {step} ]; then

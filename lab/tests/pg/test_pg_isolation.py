@@ -2,11 +2,11 @@
 
 import pytest
 
-from labkit.postgres import OWNER, output, owned_folder, wait_until
+from labkit.postgres import OWNER, output, owned_directory, wait_until
 
 
-def links(folder):
-    return [path.resolve() for path in folder.rglob("*") if path.is_symlink()]
+def links(directory):
+    return [path.resolve() for path in directory.rglob("*") if path.is_symlink()]
 
 
 def make_tablespace(source, location):
@@ -25,13 +25,13 @@ def assert_tablespace_is_its_own(site, source, uri, within):
 
 def test_trap_1_a_tablespace_that_is_made_during_the_copy(site, source):
     with site.held(source) as process:
-        make_tablespace(source, site.folder("far"))
+        make_tablespace(source, site.directory("far"))
     uri = site.finish(process).out.strip()
     assert_tablespace_is_its_own(site, source, uri, site.root / "branch")
 
 
 def test_trap_1_a_tablespace_that_is_made_and_dropped_during_the_copy(site, source):
-    location = site.folder("far")
+    location = site.directory("far")
     with site.held(source) as process:
         make_tablespace(source, location)
         source.sql("DROP TABLE far", "DROP TABLESPACE far")
@@ -45,7 +45,7 @@ def test_trap_1_a_tablespace_that_a_standby_or_a_crashed_source_would_replay(sit
     source.sql("CHECKPOINT")
     # Both servers are on this machine, so the standby has to replay it after the primary is gone.
     standby.sql("SELECT pg_wal_replay_pause()")
-    location = site.folder("far")
+    location = site.directory("far")
     source.sql(f"CREATE TABLESPACE far LOCATION '{location}'")
     end = source.sql("SELECT pg_current_wal_flush_lsn()")
     wait_until(lambda: standby.sql(f"SELECT pg_last_wal_receive_lsn() >= '{end}'") == "t")
@@ -104,15 +104,15 @@ def test_trap_3_a_database_copy_that_a_stopped_standby_would_replay_is_pointed_o
 
 @pytest.mark.parametrize("running", [True, False])
 def test_trap_4_tablespaces_are_the_branchs_own(site, source, running, everywhere):
-    make_tablespace(source, site.folder("far"))
+    make_tablespace(source, site.directory("far"))
     if not running:
         source.stop()
     assert_tablespace_is_its_own(site, source, site.branch(source), site.root / "branch")
 
 
 def test_trap_4_a_tablespace_on_another_filesystem(site, mount, source):
-    other = owned_folder(mount("xfs") / "postgres")
-    make_tablespace(source, owned_folder(other / "far"))
+    other = owned_directory(mount("xfs") / "postgres")
+    make_tablespace(source, owned_directory(other / "far"))
     arguments = ["branch", source.data, site.root / "branch"]
     assert "--tablespace-dir" in site.pg(*arguments, "--no-start").err
     site.pg("drop", site.root / "branch")
@@ -127,7 +127,7 @@ def test_trap_4_a_tablespace_on_another_filesystem(site, mount, source):
 
 
 def test_trap_4_a_tablespace_inside_the_data_directory(site, source):
-    make_tablespace(source, owned_folder(source.data / "inner"))
+    make_tablespace(source, owned_directory(source.data / "inner"))
     uri = site.branch(source)
     assert list((site.root / "branch/data/inner").iterdir()) == []
     assert_tablespace_is_its_own(site, source, uri, site.root / "branch")
@@ -146,10 +146,10 @@ def test_trap_5_a_linked_pg_wal_becomes_a_directory(site, everywhere):
 
 @pytest.mark.parametrize("running", [True, False])
 def test_trap_6_configuration_outside_the_data_directory(site, running):
-    source, etc = site.server(), site.folder("etc")
+    source, etc = site.server(), site.directory("etc")
     for name in ["postgresql.conf", "pg_hba.conf", "pg_ident.conf"]:
         (source.data / name).rename(etc / name)
-    (owned_folder(etc / "conf.d") / "more.conf").write_text("work_mem = 9MB\r\n")
+    (owned_directory(etc / "conf.d") / "more.conf").write_text("work_mem = 9MB\r\n")
     with (etc / "postgresql.conf").open("a") as file:
         file.write(f"""data_directory = '{source.data}'
             hba_file = '{etc}/pg_hba.conf'
@@ -170,7 +170,7 @@ def test_trap_6_configuration_outside_the_data_directory(site, running):
 
 
 def test_trap_7_archive_logs_slots_and_commands_are_not_inherited(site):
-    outside = site.folder("outside")
+    outside = site.directory("outside")
     source = site.server(
         archive_mode="on",
         archive_command=f"cp %p {outside}/%f",
@@ -208,7 +208,7 @@ def test_trap_8_preloaded_libraries_are_a_choice(site):
 
 def test_no_branch_is_made_inside_a_cluster_or_over_files(site, source, once):
     site.branch(source, "--no-start", name="first")
-    (site.folder("full") / "file").touch()
+    (site.directory("full") / "file").touch()
     (site.root / "link").symlink_to(source.data)
     for place, why in [
         (source.data, "inside the source"),

@@ -59,7 +59,7 @@ def test_a_reset_that_fails_or_is_interrupted_keeps_the_data(site, source, once)
 
 
 def test_a_branch_survives_a_crash_and_a_move(site, source, once):
-    source.sql(f"CREATE TABLESPACE far LOCATION '{site.folder('far')}'")
+    source.sql(f"CREATE TABLESPACE far LOCATION '{site.directory('far')}'")
     site.sql(site.branch(source), "CREATE TABLE far TABLESPACE far AS SELECT 5")
     server = (site.root / "branch/data/postmaster.pid").read_text().split()[0]
     os.kill(int(server), signal.SIGQUIT)
@@ -69,12 +69,12 @@ def test_a_branch_survives_a_crash_and_a_move(site, source, once):
 
 
 @pytest.mark.parametrize("action", ["start", "stop", "reset", "drop"])
-def test_only_folders_that_offcopy_made_are_acted_on(site, source, action, once):
+def test_only_directories_that_offcopy_made_are_acted_on(site, source, action, once):
     site.branch(source, "--no-start")
     output("cp", "-a", site.root / "branch", site.root / "copy")
     assert "is a copy of a branch" in site.refused(action, site.root / "copy")
-    for folder in [source.data, site.root, site.root / "branch/data"]:
-        assert "not a branch that offcopy made" in site.refused(action, folder)
+    for directory in [source.data, site.root, site.root / "branch/data"]:
+        assert "not a branch that offcopy made" in site.refused(action, directory)
     (site.root / "branch/data").rename(site.root / "away")
     (site.root / "branch/data").symlink_to(source.data)
     assert "is a link" in site.refused(action, site.root / "branch")
@@ -94,7 +94,7 @@ def test_a_record_that_an_editor_saved_is_read_and_a_newer_one_is_refused(site, 
     site.branch(source, "--no-start")
     record = site.root / "branch/offcopy-branch.json"
     text = record.read_text()
-    record.write_text(json.dumps(json.loads(text) | {"format": 2}))
+    record.write_text(json.dumps(json.loads(text) | {"format": 3}))
     assert "newer offcopy" in site.refused("drop", site.root / "branch")
     record.write_text(text[:40])
     assert "damaged" in site.refused("drop", site.root / "branch")
@@ -103,7 +103,7 @@ def test_a_record_that_an_editor_saved_is_read_and_a_newer_one_is_refused(site, 
 
 
 def test_programs_of_another_version_are_refused(site, source, once):
-    bindir = site.folder("bin")
+    bindir = site.directory("bin")
     arguments = ["branch", source.data, site.root / "branch", "--bindir", bindir]
     assert "No such file" in site.refused(*arguments)
     (bindir / "postgres").write_text("#!/bin/sh\necho 'postgres (PostgreSQL) 12.1'\n")
@@ -113,11 +113,11 @@ def test_programs_of_another_version_are_refused(site, source, once):
 
 
 def test_drop_leaves_what_offcopy_did_not_make(site, source, once):
-    source.sql(f"CREATE TABLESPACE far LOCATION '{site.folder('far')}'")
+    source.sql(f"CREATE TABLESPACE far LOCATION '{site.directory('far')}'")
     uri, branch = site.branch(source), site.root / "branch"
     # Even a tablespace of the source's may have been put there since.
     source.sql(
-        f"CREATE TABLESPACE near LOCATION '{site.folder('branch/near')}'",
+        f"CREATE TABLESPACE near LOCATION '{site.directory('branch/near')}'",
         "CREATE TABLE near TABLESPACE near AS SELECT 5",
     )
     for name in ["dump.sql", "tablespaces/notes"]:

@@ -17,26 +17,31 @@ def example(language):
 
 
 class Project:
-    """A folder with the recipe for a database per test run, and the two scripts that it calls."""
+    """A directory with the recipe for a database per test run, and the two files that it names."""
 
     def __init__(self, site, source):
-        self.site, self.folder, self.branches = site, site.folder("project"), site.folder("runs")
+        self.site, self.directory, self.branches = (
+            site,
+            site.directory("project"),
+            site.directory("runs"),
+        )
         recipe = example("sh").replace("/var/lib/postgresql/15/main", str(source.data))
         self.write("recipe", recipe.replace("/var/lib/postgresql", str(self.branches)))
         self.psql = f'{site.build / "psql"} -XqAt "${{DATABASE_URL:?}}" -c'
-        self.write("migrate", f"touch migrated; {self.psql} 'ALTER TABLE t ADD m int DEFAULT 2'")
+        self.write("mask.sql", "ALTER TABLE t ADD m int DEFAULT 2")
 
     def write(self, name, text):
-        (self.folder / name).write_text(text)
-        (self.folder / name).chmod(0o755)
+        (self.directory / name).write_text(text)
+        (self.directory / name).chmod(0o755)
 
     def start(self, tests):
-        self.write("run-tests", tests)
+        self.write("run-tests", f"#!/bin/sh\n{tests}")
         path = f"{self.site.program.parent}:{os.environ['PATH']}"
-        return spawn("env", "-C", self.folder, "sh", "recipe", user=OWNER, PATH=path)
+        return spawn("env", "-C", self.directory, "sh", "recipe", user=OWNER, PATH=path)
 
     def assert_no_branch_is_left(self):
-        assert (list(self.branches.iterdir()), self.site.processes(self.branches)) == ([], [])
+        left = set(os.listdir(self.branches)) - {"base"}
+        assert (left, self.site.processes(self.branches)) == (set(), [])
 
 
 @pytest.fixture
@@ -54,19 +59,18 @@ def test_the_recipe_gives_a_run_its_own_database(site, source, project, status):
 
 
 def test_the_recipe_cleans_up_after_a_signal(site, project, once):
-    process = project.start("touch began; until [ -e told ]; do sleep 0.01; done")
-    wait_until((project.folder / "began").exists)
-    process.send_signal(signal.SIGTERM)
-    (project.folder / "told").touch()
-    site.finish(process, 130)
+    process = project.start("echo $PPID >run; touch began; exec sleep 600")
+    wait_until((project.directory / "began").exists)
+    os.kill(int((project.directory / "run").read_text()), signal.SIGTERM)
+    site.finish(process, 128 + signal.SIGTERM)
     project.assert_no_branch_is_left()
 
 
-def test_the_recipe_migrates_nothing_without_a_branch(site, source, project, once):
+def test_the_recipe_runs_nothing_without_a_branch(site, source, project, once):
     """An empty DATABASE_URL would lead most clients to the default server, which is the source."""
     source.sql("DROP DATABASE shop")
-    assert "does not exist" in site.finish(project.start("true"), 1).err
-    assert not (project.folder / "migrated").exists()
+    assert "does not exist" in site.finish(project.start("touch ran"), 1).err
+    assert not (project.directory / "ran").exists()
     project.assert_no_branch_is_left()
 
 

@@ -169,6 +169,12 @@ impl Console {
         }
     }
 
+    /// Takes the progress display off the terminal, before another program writes there.
+    #[cfg(feature = "pg")]
+    pub fn clear_progress(&self) {
+        self.screen().flush();
+    }
+
     /// Prints the summary and returns the exit status, or dies of the signal that ended the job.
     pub fn finish(&self, report: &Report, extra: Extra) -> u8 {
         if let Some(team) = &self.team {

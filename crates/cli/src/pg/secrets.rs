@@ -25,14 +25,21 @@ fn value_of<'a>(flags: [&str; 2], arguments: &'a [OsString], index: usize) -> Op
 const CONNECTION: [&str; 2] = ["-d", "--dbname"];
 const SETTING: [&str; 2] = ["-c", "--set"];
 
+/// offcopy's own arguments, and from `--` on those of the command that `pg run` runs.
+fn split_command(arguments: &[OsString]) -> (&[OsString], &[OsString]) {
+    let is_run = arguments.first().is_some_and(|action| action == "run");
+    let end = arguments.iter().position(|argument| is_run && argument == "--");
+    arguments.split_at(end.unwrap_or(arguments.len()))
+}
+
 /// Whether a connection string stands where it would be quoted back as a path or a name.
 pub fn is_misplaced(arguments: &[OsString]) -> bool {
     let flags: &[_] = match arguments.first().and_then(|action| action.to_str()) {
-        Some("branch") => &[CONNECTION, SETTING],
+        Some("branch" | "run") => &[CONNECTION, SETTING],
         Some("clone" | "reset") => &[CONNECTION],
         _ => &[],
     };
-    arguments.iter().enumerate().any(|(index, argument)| {
+    split_command(arguments).0.iter().enumerate().any(|(index, argument)| {
         may_hold_password(&argument.to_string_lossy())
             && flags.iter().all(|flag| value_of(*flag, arguments, index).is_none())
     })
@@ -59,6 +66,7 @@ pub fn sudo_line(arguments: &[OsString]) -> String {
 }
 
 fn without_passwords(arguments: &[OsString]) -> Vec<OsString> {
+    let (arguments, command) = split_command(arguments);
     let clean = |index: usize| {
         let (value, safe) = match value_of(CONNECTION, arguments, index) {
             Some(value) if !value.contains(['=', ':']) => return None,
@@ -71,7 +79,12 @@ fn without_passwords(arguments: &[OsString]) -> Vec<OsString> {
         };
         Some(format!("{}{safe}", arguments[index].to_str()?.strip_suffix(value)?).into())
     };
-    (0..arguments.len()).map(|at| clean(at).unwrap_or_else(|| arguments[at].clone())).collect()
+    let own = (0..arguments.len()).map(|at| clean(at).unwrap_or_else(|| arguments[at].clone()));
+    let hide = |word: &OsString| match may_hold_password(&word.to_string_lossy()) {
+        true => "...".into(),
+        false => word.clone(),
+    };
+    own.chain(command.iter().map(hide)).collect()
 }
 
 #[cfg(test)]
@@ -95,5 +108,12 @@ mod tests {
         for line in ["branch postgres://a:b@c d", "clone a b password=c", "drop -d password=c"] {
             assert!(is_misplaced(&words(line)), "{line}");
         }
+    }
+
+    #[test]
+    fn the_command_of_a_run_is_its_own_business() {
+        let arguments = words("run base -- test -d a=b --db postgres://ann:secret@db");
+        assert!(!is_misplaced(&arguments));
+        assert_eq!(without_passwords(&arguments), words("run base -- test -d a=b --db ..."));
     }
 }

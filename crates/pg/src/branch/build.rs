@@ -3,128 +3,163 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::time::SystemTime;
 
 use offcopy_core::Reflink;
 use offcopy_core::unstable::sys::sync_filesystem;
 
 use super::backup::Backup;
-use super::copy::is_postgres_own;
-use super::record::{Contents, random_id};
-use super::recovery::{Login, Recovery};
-use super::snapshot::Copier;
-use super::{Branch, settings, source};
+use super::catalog::Catalog;
+use super::layout::Layout;
+use super::record::{self, Contents, Record};
+use super::snapshot::{Copier, Snapshot};
+use super::{address, login, recovery, settings, source};
 use crate::client::Connection;
-use crate::cluster::control::Control;
-use crate::cluster::{Cluster, config, programs};
+use crate::cluster::config::{self, Settings};
+use crate::cluster::{Cluster, programs};
 use crate::error::{At, Result, bail};
 use crate::task::{Outcome, Task};
-use crate::{files, sharing};
+use crate::{identity, sharing, sys};
 
-/// Refuses a place that is inside the source, or that would go when another branch is dropped.
-pub(super) fn check_place(place: &Path, cluster: &Cluster) -> Result<()> {
-    let folder = cluster.tablespace_folder(Control::read(&cluster.path)?.catalog_version);
-    // Any of PostgreSQL's own directories may be a link to another disk.
-    let mut owned = files::list(&cluster.path)?;
-    owned.retain(|path| is_postgres_own(files::name(path)));
-    owned.push(cluster.path.clone());
-    owned.extend(
-        files::list(&cluster.path.join("pg_tblspc"))?.iter().map(|link| link.join(&folder)),
-    );
-    for above in place.ancestors() {
-        if owned.iter().any(|owned| files::is_same(owned, above)) {
-            bail!(Invalid, "{place:?} is inside the source");
-        } else if above.join("PG_VERSION").exists() && above.join("global").exists() {
-            bail!(Invalid, "{place:?} is inside the data directory {above:?}");
-        } else if above != place && Branch::is_recorded_in(above) {
-            bail!(Invalid, "{place:?} is inside the branch {above:?}");
-        }
-    }
-    Ok(())
+pub(super) struct Builder<'a> {
+    pub layout: Layout<'a>,
+    pub cluster: &'a Cluster,
+    /// What this command was told about logging in. The record has what earlier ones were told.
+    pub connection: &'a Connection,
+    pub task: &'a Task<'a>,
 }
 
-impl Branch {
-    pub(super) fn build(
-        &self,
-        cluster: &Cluster,
-        connection: &Connection,
-        task: &Task<'_>,
-        outcome: &mut Outcome,
-    ) -> Result<Contents> {
-        let options = &self.record.options;
-        let parent = cluster.path.parent().and_then(|folder| Branch::open(folder).ok());
-        let parent = parent.map(|parent| parent.record.contents).unwrap_or_default();
+/// The source's files in the staging directory, and what was learnt while they were copied.
+struct Copy {
+    snapshot: Snapshot,
+    source_settings: Settings,
+    user: Option<String>,
+    database: Option<String>,
+}
+
+impl Builder<'_> {
+    pub fn build(&self, outcome: &mut Outcome) -> Result<Contents> {
+        let Self { layout, cluster, task, .. } = *self;
+        let (record, options) = (layout.record, &layout.record.options);
+        let parent = Record::of_data_directory(&cluster.path);
         let bindir = outcome.phase("check", |outcome| {
-            self.check_sharing(cluster, outcome)?;
-            programs::find(cluster, options.bindir.as_deref(), Some(&parent.bindir))
+            self.check_sharing(outcome)?;
+            let hint = parent.as_ref().map(|parent| &*parent.contents.bindir);
+            programs::find(cluster, options.bindir.as_deref(), hint)
         })?;
-        // A branch's socket admits any role, so it is best asked for the one it was made with.
-        let mut connection = connection.clone();
-        for (key, value) in [("user", &parent.user), ("dbname", &parent.database)] {
-            if connection.get(key).is_none() {
-                connection = connection.set(key, value)?;
-            }
-        }
-        let given = |key| connection.get(key).unwrap_or_default().to_owned();
-        let mut wanted = Login { user: given("user"), database: given("dbname") };
-
-        let (inherited, snapshot) = match source::running_server(cluster)? {
-            Some(lock) => {
-                let session = outcome
-                    .phase("check", |_| source::connect(cluster, &lock, &connection, task))?;
-                wanted = Login { user: connection.user(), database: session.database.clone() };
-                session.run(|session| {
-                    let settings = source::live_settings(session, cluster)?;
-                    session.settle()?;
-                    let mut backup = Backup::prepare(session, cluster, &random_id()?, task)?;
-                    let copier = Copier { branch: self, cluster, settings: &settings, task };
-                    copier.running(&mut backup, outcome).map(|snapshot| (settings, snapshot))
-                })?
-            }
-            None => {
-                let settings = config::read(&cluster.path)?.unwrap_or_else(|| {
-                    outcome.note("the source's postgresql.conf was not found; the branch has PostgreSQL's defaults".into());
-                    config::Settings::new()
-                });
-                if let Some(other) = settings.get("data_directory")
-                    && !files::is_same(Path::new(other), &cluster.path)
-                {
-                    outcome.note(format!(
-                        "the source's settings name the data_directory {other:?}, so the files \
-                         in {:?} may be out of date",
-                        cluster.path
-                    ));
-                }
-                let copier = Copier { branch: self, cluster, settings: &settings, task };
-                copier.stopped(outcome).map(|snapshot| (settings, snapshot))?
-            }
-        };
+        let mut copy = self.copy(parent.as_ref(), outcome)?;
         // The URI outlasts a reset, whoever that logs in as.
-        let Contents { user, database, .. } = self.record.contents.clone();
-        if !user.is_empty() {
-            wanted = Login { user, database };
+        if !record.contents.user.is_empty() {
+            copy.user = Some(record.contents.user.clone());
+            copy.database = Some(record.contents.database.clone());
         }
-        let taken_at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
+        let taken_at = record::now();
 
-        let (data, chosen) = (self.staging(), settings::choose(&inherited, options, outcome));
-        settings::write_address(&data, &self.socket_directory(), options.port)?;
+        let data = layout.staging();
+        let chosen =
+            settings::choose(&copy.source_settings, &options.settings, options.preload, outcome);
+        let write_address = || {
+            let (listen, port) = (address::listen_address(record), address::port_number(record));
+            settings::write_address(&data, &layout.socket_directory(), listen, port)
+        };
+        write_address()?;
         settings::write(&data, &chosen)?;
-        let recovery = Recovery { bindir: &bindir, data: &data, log: &self.log_file(), task };
-        let Login { user, database } =
-            outcome.phase("recover", |outcome| recovery.run(&snapshot, &wanted, outcome))?;
+        let (mut maintenance, mut catalog) = outcome.phase("recover", |outcome| {
+            recovery::recover(layout, &bindir, &copy.snapshot, task, outcome)
+        })?;
+        // A stopped source has not been asked about these names.
+        catalog.login_role(self.connection.given("user"))?;
+        catalog.database(self.connection.given("dbname"))?;
+        let mut contents = Contents {
+            taken_at,
+            version: cluster.version,
+            position: copy.snapshot.end.to_string(),
+            bindir: bindir.clone(),
+            user: catalog.login_role(copy.user.as_deref())?,
+            database: catalog.database(copy.database.as_deref())?,
+            made_role: false,
+        };
+        if let Some(script) = &options.init {
+            catalog = outcome.phase("init", |_| {
+                maintenance.run_script(&contents.database, script)?;
+                Catalog::read(&maintenance)
+            })?;
+            catalog.login_role(Some(&contents.user))?;
+            catalog.database(Some(&contents.database))?;
+        }
+        outcome.phase("recover", |_| {
+            login::set_up(&maintenance, &catalog, record, parent.as_ref(), &mut contents)?;
+            maintenance.finish()
+        })?;
+        // A private server has written its own.
+        write_address()?;
         if chosen.get("fsync").is_none_or(|value| value != "off") {
             outcome.phase("flush", |_| self.flush())?;
         }
-        let (version, position) = (cluster.version, snapshot.end.to_string());
-        Ok(Contents { taken_at, version, position, bindir, user, database })
+        Ok(contents)
     }
 
-    fn check_sharing(&self, cluster: &Cluster, outcome: &mut Outcome) -> Result<()> {
-        let reflink = self.record.options.reflink;
-        if reflink != Reflink::Never
-            && let Some(why) = sharing::obstacle(&cluster.path, &self.path)?
+    fn copy(&self, parent: Option<&Record>, outcome: &mut Outcome) -> Result<Copy> {
+        let Self { layout, cluster, task, .. } = *self;
+        let mut connection = self.connection.or(&layout.record.options.connection);
+        // A branch's socket admits any role, so it is best asked for the one it was made with.
+        if let Some(Contents { user, database, .. }) = parent.map(|parent| &parent.contents) {
+            for (key, value) in [("user", user), ("dbname", database)] {
+                if connection.get(key).is_none() {
+                    connection = connection.set(key, value)?;
+                }
+            }
+        }
+        let Some(lock) = source::running_server(cluster)? else {
+            let source_settings = self.stopped_settings(outcome)?;
+            let copier = Copier { layout, cluster, settings: &source_settings, task };
+            let [user, database] =
+                ["user", "dbname"].map(|it| connection.get(it).map(String::from));
+            return Ok(Copy {
+                snapshot: copier.stopped(outcome)?,
+                source_settings,
+                user,
+                database,
+            });
+        };
+        let session =
+            outcome.phase("check", |_| source::connect(cluster, &lock, &connection, task))?;
+        let (user, database) = (Some(connection.user()), Some(session.database.clone()));
+        session.run(|session| {
+            let source_settings = source::live_settings(session, cluster)?;
+            session.reset_timeouts_and_search_path()?;
+            let mut backup = Backup::prepare(session, cluster, &sys::random_hex(8)?, task)?;
+            let copier = Copier { layout, cluster, settings: &source_settings, task };
+            let snapshot = copier.running(&mut backup, outcome)?;
+            Ok(Copy { snapshot, source_settings, user, database })
+        })
+    }
+
+    fn stopped_settings(&self, outcome: &mut Outcome) -> Result<Settings> {
+        let data = &self.cluster.path;
+        let settings = config::read(data)?.unwrap_or_else(|| {
+            outcome.note(
+                "the source's postgresql.conf was not found; the branch has PostgreSQL's defaults"
+                    .into(),
+            );
+            Settings::new()
+        });
+        if let Some(other) = settings.get("data_directory")
+            && !identity::is_same(Path::new(other), data)
         {
-            let why = format!("the branch cannot share blocks with {:?}: {why}", cluster.path);
+            outcome.note(format!(
+                "the source's settings name the data_directory {other:?}, so the files in \
+                 {data:?} may be out of date"
+            ));
+        }
+        Ok(settings)
+    }
+
+    fn check_sharing(&self, outcome: &mut Outcome) -> Result<()> {
+        let (source, reflink) = (&self.cluster.path, self.layout.record.options.reflink);
+        if reflink != Reflink::Never
+            && let Some(why) = sharing::obstacle(source, self.layout.path)?
+        {
+            let why = format!("the branch cannot share blocks with {source:?}: {why}");
             if reflink == Reflink::Always {
                 bail!(Unsupported, "{why}");
             }
@@ -134,9 +169,9 @@ impl Branch {
     }
 
     fn flush(&self) -> Result<()> {
-        for place in self.record.options.tablespace_dirs.iter().chain([&self.path]) {
-            let folder = File::open(place).at("open", place)?;
-            sync_filesystem(folder.as_fd()).at("flush", place)?;
+        let tablespace_dirs = self.layout.record.options.tablespace_dirs.iter();
+        for path in tablespace_dirs.map(|it| it.as_path()).chain([self.layout.path]) {
+            sync_filesystem(File::open(path).at("open", path)?.as_fd()).at("flush", path)?;
         }
         Ok(())
     }

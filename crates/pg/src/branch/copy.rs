@@ -22,7 +22,7 @@ const LONGEST_CALL: Option<NonZeroU64> = NonZeroU64::new(16 << 20);
 /// How often a file is copied again because it shrank or was replaced meanwhile.
 const RECOPIES: u32 = 8;
 
-/// Directories that a branch has, but empty.
+/// Directories that are created in a branch, without their contents.
 const EMPTIED: &[&str] = &[
     "pg_dynshmem",
     "pg_notify",
@@ -62,19 +62,19 @@ const OMITTED: &[&str] = &[
     "tablespace_map.old",
 ];
 
-/// Which files are copied, and which failures are none.
+/// Which files are copied, and which failures to copy one are harmless.
 pub(super) struct Selection<'a> {
     pub root: &'a Path,
     /// A server is changing the files, and replay will repair whatever it changes.
     pub is_live: bool,
     /// Recovery will empty unlogged tables.
     pub recovers: bool,
-    /// Tablespaces and logs that lie inside the data directory.
+    /// Tablespaces and logs inside the data directory, which are copied apart or not at all.
     pub elsewhere: Vec<PathBuf>,
     pub reflink: Reflink,
 }
 
-struct Sieve<'a> {
+struct CopyPolicy<'a> {
     selection: &'a Selection<'a>,
     changed: Mutex<Vec<PathBuf>>,
     foreign_links: Mutex<Vec<PathBuf>>,
@@ -138,18 +138,21 @@ impl Selection<'_> {
         task: &Task<'_>,
         outcome: &mut Outcome,
     ) -> Result<()> {
-        let sieve =
-            Sieve { selection: self, changed: Mutex::default(), foreign_links: Mutex::default() };
+        let policy = CopyPolicy {
+            selection: self,
+            changed: Mutex::default(),
+            foreign_links: Mutex::default(),
+        };
         let show = |event: &Event<'_>| {
             if let Event::Progress(progress) = event {
                 task.show(progress);
             }
         };
-        let job = task.job().policy(&sieve).on_event(&show);
+        let job = task.job().policy(&policy).on_event(&show);
         outcome.report = job.copy_all(trees.iter().cloned(), &self.options()).into_result()?;
         for round in 0.. {
             let mut pairs = Vec::new();
-            for path in drain(&sieve.changed) {
+            for path in drain(&policy.changed) {
                 if round == RECOPIES {
                     bail!(Changed, "{path:?} changed each time that it was copied");
                 }
@@ -162,11 +165,12 @@ impl Selection<'_> {
             if pairs.is_empty() {
                 break;
             }
-            let again = task.job().policy(&sieve).copy_all(pairs, &self.options()).into_result()?;
+            let again =
+                task.job().policy(&policy).copy_all(pairs, &self.options()).into_result()?;
             outcome.report.progress.files += again.progress.files;
             outcome.report.progress.bytes += again.progress.bytes;
         }
-        for link in drain(&sieve.foreign_links) {
+        for link in drain(&policy.foreign_links) {
             outcome.note(format!("the link {link:?} is not PostgreSQL's, and was left out"));
         }
         let data = &trees[0].1;
@@ -220,7 +224,7 @@ fn push(paths: &Mutex<Vec<PathBuf>>, path: &Path) {
     paths.lock().unwrap_or_else(PoisonError::into_inner).push(path.into());
 }
 
-impl Policy for Sieve<'_> {
+impl Policy for CopyPolicy<'_> {
     fn filter(&self, entry: &Entry<'_>, kind: Kind) -> Verdict {
         let path = entry.path();
         if self.selection.omits(&path) || !matches!(kind, Kind::File | Kind::Directory) {

@@ -11,8 +11,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::cluster::postmaster::{LockFile, is_seen_in, processes_in};
 use crate::cluster::programs;
 use crate::error::{At, Error, ErrorKind, Result, bail};
-use crate::sys;
 use crate::task::Task;
+use crate::{files, sys};
 
 /// How long a process gets to obey SIGQUIT. The server gives its own children five seconds.
 const GRACE: Duration = Duration::from_secs(10);
@@ -20,7 +20,7 @@ const GRACE: Duration = Duration::from_secs(10);
 const SHOWN_BYTES: u64 = 16 << 10;
 const SHOWN_LINES: usize = 20;
 
-/// The server's log, from where one run begins.
+/// The part of the server's log that one server process writes.
 pub(super) struct Log<'a> {
     path: &'a Path,
     file: File,
@@ -58,10 +58,19 @@ pub(super) fn is_running(data: &Path) -> bool {
 }
 
 /// Starts a server and waits until it accepts writes. On failure none of it is left.
-pub(super) fn start(bindir: &Path, data: &Path, log: &Path, task: &Task<'_>) -> Result<()> {
+pub(super) fn start(
+    bindir: &Path,
+    data: &Path,
+    settings: &[String],
+    log: &Path,
+    task: &Task<'_>,
+) -> Result<()> {
     let (program, log) = (&bindir.join("postgres"), Log::open(log)?);
     let mut command = programs::postgres(bindir);
-    command.arg("-D").arg(data).stdout(log.writer()?).stderr(log.writer()?);
+    // In its directory from the first moment, so that `halt` finds it if this process is killed.
+    command.current_dir(data).arg("-D").arg(data);
+    command.args(settings.iter().flat_map(|setting| ["-c", setting]));
+    command.stdout(log.writer()?).stderr(log.writer()?);
     let mut child = sys::detach(&mut command).spawn().at("run", program)?;
     let pid = Pid::from_child(&child);
     let ready = task.wait(|| match child.try_wait().at("wait for", program)? {
@@ -69,7 +78,7 @@ pub(super) fn start(bindir: &Path, data: &Path, log: &Path, task: &Task<'_>) -> 
         None => Ok(LockFile::read(data)?.filter(|lock| lock.is_ready && lock.pid == Some(pid))),
     });
     ready.inspect_err(|_| abort(&mut child))?;
-    // Without this, a caller that outlives the server would only collect a zombie.
+    // Otherwise the server would stay a zombie for as long as the caller lives.
     let _ = std::thread::Builder::new().spawn(move || child.wait());
     Ok(())
 }
@@ -108,7 +117,7 @@ pub(super) fn stop(data: &Path, task: &Task<'_>) -> Result<()> {
 
 /// Ends the server without a checkpoint, and any process that has outlived one.
 pub(super) fn halt(data: &Path, task: &Task<'_>) -> Result<()> {
-    if !data.exists() {
+    if !files::exists(data)? {
         return Ok(());
     }
     let began = Instant::now();
@@ -124,7 +133,7 @@ pub(super) fn halt(data: &Path, task: &Task<'_>) -> Result<()> {
         }
         Ok(left.is_empty().then_some(()))
     })?;
-    // A server that was killed leaves this until its next start, which is not going to come.
+    // A killed server leaves its shared memory for its next start to remove, and there is none.
     if let Some(LockFile { pid: Some(pid), memory: Some(memory), .. }) = LockFile::read(data)? {
         sys::remove_abandoned_memory(memory, pid.as_raw_pid());
     }

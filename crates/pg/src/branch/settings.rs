@@ -1,11 +1,10 @@
 //! A branch's configuration. It is written afresh, and takes from the source only the settings on
 //! a list, so that no setting, known or not, can point it at the source's surroundings.
 
-use std::num::NonZeroU16;
-use std::path::Path;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 
-use super::BranchOptions;
-use crate::cluster::config::{Settings, is_name_character, line};
+use crate::cluster::config::{self, Settings, is_name_character, line};
 use crate::error::{Result, bail};
 use crate::files;
 use crate::task::Outcome;
@@ -45,11 +44,11 @@ const RESERVED: &str = "archive_* config_file data_directory external_pid_file h
 const ADDRESS_FILE: &str = "offcopy.conf";
 
 const ACCESS_RULES: &str = "\
-# Only the owner can reach the socket. Anyone on this machine can reach a port, so that takes a
-# password; md5 also stands for SCRAM.
-local all         all              trust
-local replication all              trust
-host  all         all 127.0.0.1/32 md5
+# Only the owner can reach the socket. Others can reach a port, so that takes a password; md5 also
+# stands for SCRAM.
+local all         all     trust
+local replication all     trust
+host  all         all all md5
 ";
 
 fn is_among(patterns: &str, name: &str) -> bool {
@@ -63,32 +62,31 @@ fn is_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(is_name_character)
 }
 
-/// Refuses a setting, named in lower case, that is not the user's to make.
+/// Refuses a setting that the user may not change.
 pub(super) fn check(name: &str) -> Result<()> {
     if !is_name(name) {
         bail!(Invalid, "{name:?} is not the name of a setting");
-    } else if is_among(RESERVED, name) {
+    } else if is_among(RESERVED, &name.to_ascii_lowercase()) {
         bail!(Invalid, "{name} cannot be set: it keeps the branch apart from its source");
     }
     Ok(())
 }
 
-/// The settings of a branch of a source that has these.
+/// A branch's settings: those that it inherits from `source`, and the user's `overrides`.
 pub(super) fn choose(
     source: &Settings,
-    options: &BranchOptions,
+    overrides: &Settings,
+    preload: bool,
     outcome: &mut Outcome,
 ) -> Settings {
     // A name with a dot is an application's, or does nothing unless its extension is loaded.
     let is_inherited = |name: &str| {
-        is_among(INHERITED, name)
-            || name.contains('.')
-            || options.preload && is_among(PRELOADS, name)
+        is_among(INHERITED, name) || name.contains('.') || preload && is_among(PRELOADS, name)
     };
     let mut chosen = source.clone();
     chosen.retain(|name, _| is_name(name) && is_inherited(name));
     chosen.insert("max_logical_replication_workers".into(), "0".into());
-    chosen.extend(options.settings.clone());
+    chosen.extend(overrides.clone());
     for (name, value) in source {
         if is_among(PRELOADS, name) && !value.is_empty() && !chosen.contains_key(name) {
             outcome.note(format!(
@@ -103,28 +101,38 @@ pub(super) fn write(data: &Path, settings: &Settings) -> Result<()> {
     let mut text = String::from("# Written by offcopy. A reset writes it again.\n");
     text.extend(settings.iter().map(|(name, value)| line(name, value)));
     text += &line("include", ADDRESS_FILE);
-    files::write(&data.join("pg_hba.conf"), ACCESS_RULES)?;
+    write_access_rules(data)?;
     files::write(&data.join("pg_ident.conf"), "")?;
     files::write(&data.join("postgresql.auto.conf"), "")?;
     files::write(&data.join("postgresql.conf"), &text)
 }
 
+pub(super) fn write_access_rules(data: &Path) -> Result<()> {
+    files::write(&data.join("pg_hba.conf"), ACCESS_RULES)
+}
+
 /// Writes where the server listens, which changes when the branch is moved.
-pub(super) fn write_address(data: &Path, socket: &Path, port: Option<NonZeroU16>) -> Result<()> {
+pub(super) fn write_address(
+    data: &Path,
+    socket: &Path,
+    listen: Option<IpAddr>,
+    port: u16,
+) -> Result<()> {
     let socket = format!("\"{}\"", files::as_text(socket)?.replace('"', "\"\""));
     let lines = [
         "# Written by offcopy at every start.\n".into(),
-        line("listen_addresses", if port.is_some() { "127.0.0.1" } else { "" }),
-        line("port", &port_number(port).to_string()),
+        line("listen_addresses", &listen.map(|address| address.to_string()).unwrap_or_default()),
+        line("port", &port.to_string()),
         line("unix_socket_directories", &socket),
         line("unix_socket_permissions", "0700"),
     ];
     files::write(&data.join(ADDRESS_FILE), &lines.concat())
 }
 
-/// The number in the socket's name.
-pub(super) fn port_number(port: Option<NonZeroU16>) -> u16 {
-    port.map_or(5432, NonZeroU16::get)
+/// The socket directory that [`write_address`] last wrote.
+pub(super) fn last_socket_directory(data: &Path) -> Option<PathBuf> {
+    let quoted = config::value_in(&data.join(ADDRESS_FILE), "unix_socket_directories")?;
+    Some(quoted.strip_prefix('"')?.strip_suffix('"')?.replace("\"\"", "\"").into())
 }
 
 #[cfg(test)]
@@ -135,22 +143,21 @@ mod tests {
     fn nothing_reserved_is_inherited() {
         for pattern in RESERVED.split_whitespace() {
             assert!(!is_among(INHERITED, pattern.trim_end_matches('*')), "{pattern}");
-            let options = BranchOptions::new().set(&pattern.replace('*', "x").to_uppercase(), "");
-            assert!(options.is_err(), "{pattern}");
+            assert!(check(&pattern.replace('*', "x").to_uppercase()).is_err(), "{pattern}");
         }
-        assert!(BranchOptions::new().set("a = 1\narchive_mode", "on").is_err());
+        assert!(check("a = 1\narchive_mode").is_err());
     }
 
     #[test]
     fn libraries_are_loaded_only_on_request() {
         let names = ["shared_preload_libraries", "work_mem", "app.key", "a_future_command"];
         let source = names.map(|name| (name.into(), "x".into())).into();
-        let chosen = |options| {
+        let chosen = |preload| {
             let mut outcome = Outcome::default();
-            let chosen = choose(&source, &options, &mut outcome);
+            let chosen = choose(&source, &Settings::new(), preload, &mut outcome);
             (names.map(|name| chosen.contains_key(name)), outcome.notes.len())
         };
-        assert_eq!(chosen(BranchOptions::new()), ([false, true, true, false], 1));
-        assert_eq!(chosen(BranchOptions::new().preload(true)), ([true, true, true, false], 0));
+        assert_eq!(chosen(false), ([false, true, true, false], 1));
+        assert_eq!(chosen(true), ([true, true, true, false], 0));
     }
 }

@@ -1,7 +1,7 @@
 //! Taking a copy of a cluster that recovery can make consistent, and that is safe to recover.
 //!
 //! Invariants:
-//! - Every link in the copy leads to a folder of the branch's own.
+//! - Every link in the copy leads to a directory of the branch's own.
 //! - The copy's log has been read through, and holds no record that would make another link.
 //! - The copy has no configuration yet, so no server starts on it.
 
@@ -14,8 +14,8 @@ use offcopy_core::Reflink;
 
 use super::backup::Backup;
 use super::copy::{Selection, is_postgres_own};
-use super::record::random_id;
-use super::{Branch, source};
+use super::layout::Layout;
+use super::source;
 use crate::cluster::Cluster;
 use crate::cluster::config::Settings;
 use crate::cluster::control::{self, Condition, Control};
@@ -23,7 +23,7 @@ use crate::cluster::postmaster::LockFile;
 use crate::cluster::wal::{self, Log, Lsn};
 use crate::error::{At, ErrorKind, Result, bail};
 use crate::task::{Outcome, Task};
-use crate::{files, sharing};
+use crate::{files, sharing, sys};
 
 /// How many backups are taken of a source that keeps making tablespaces or copying databases.
 const ATTEMPTS: u32 = 5;
@@ -37,7 +37,7 @@ pub(super) struct Snapshot {
 }
 
 pub(super) struct Copier<'a> {
-    pub branch: &'a Branch,
+    pub layout: Layout<'a>,
     pub cluster: &'a Cluster,
     pub settings: &'a Settings,
     pub task: &'a Task<'a>,
@@ -48,7 +48,7 @@ impl Copier<'_> {
         for attempt in 1.. {
             match self.one_backup(backup, outcome) {
                 Err(error) if error.kind() == ErrorKind::Changed && attempt < ATTEMPTS => {
-                    self.branch.sweep(self.task)?;
+                    self.layout.remove_unused(self.task)?;
                 }
                 Err(error) if error.kind() == ErrorKind::Changed && backup.from_standby => {
                     return Err(error.and("run CHECKPOINT on the primary, and try again"));
@@ -81,7 +81,7 @@ impl Copier<'_> {
             } else if scan.copies_database {
                 bail!(Changed, "the source copied a database's files while it was being copied");
             }
-            files::write(&self.branch.staging().join("backup_label"), &label)?;
+            files::write(&self.layout.staging().join("backup_label"), &label)?;
             Ok(Snapshot { end, timeline: Some(target(&log, timeline)) })
         })
     }
@@ -137,15 +137,15 @@ impl Copier<'_> {
         }
         copied?;
         if let Some(label) = label {
-            files::write(&self.branch.staging().join("backup_label"), &label)?;
+            files::write(&self.layout.staging().join("backup_label"), &label)?;
         }
         Ok(Snapshot { end: found.end, timeline: is_restoring.then(|| target(&log, timeline)) })
     }
 
     fn selection(&self, is_live: bool, recovers: bool) -> Selection<'_> {
         let root = &*self.cluster.path;
-        let is_only_logs = |folder: &&String| {
-            !is_postgres_own(folder) && !folder.contains(['.', '/']) && !folder.is_empty()
+        let is_only_logs = |directory: &&String| {
+            !is_postgres_own(directory) && !directory.contains(['.', '/']) && !directory.is_empty()
         };
         let logs = self.settings.get("log_directory").filter(is_only_logs).map(|it| root.join(it));
         let log = fs::canonicalize(root.join("pg_wal")).ok();
@@ -155,71 +155,74 @@ impl Copier<'_> {
             is_live,
             recovers,
             elsewhere,
-            reflink: self.branch.record.options.reflink,
+            reflink: self.layout.record.options.reflink,
         }
     }
 
     fn copy_files(&self, selection: &Selection<'_>, outcome: &mut Outcome) -> Result<()> {
-        let (data, staging) = (&self.cluster.path, self.branch.staging());
-        let folder = self.cluster.tablespace_folder(Control::read(data)?.catalog_version);
+        let (data, staging) = (&self.cluster.path, self.layout.staging());
+        let directory = self.cluster.tablespace_subdirectory(Control::read(data)?.catalog_version);
         let mut selection = Selection { elsewhere: selection.elsewhere.clone(), ..*selection };
         let (mut trees, mut links) = (vec![(data.clone(), staging.clone())], Vec::new());
-        let generation = random_id()?;
+        let generation = sys::random_hex(4)?;
         // A running source may be dropping one.
         let tablespaces = self.cluster.tablespaces().map_err(|error| match error.is_missing() {
             true => error.with_kind(ErrorKind::Changed),
             false => error,
         })?;
         for tablespace in tablespaces {
-            let (link, real) =
-                (Path::new("pg_tblspc").join(&tablespace.oid), tablespace.location.join(&folder));
+            let (link, real) = (
+                Path::new("pg_tblspc").join(&tablespace.oid),
+                tablespace.location.join(&directory),
+            );
             if !real.is_dir() {
                 bail!(Changed, "the tablespace directory {real:?} is missing");
             }
-            let name = format!("{}{}-{}", self.branch.prefix(), &generation[..8], tablespace.oid);
-            let place = self.place_tablespace(&real, outcome)?.join(name);
-            files::make_directories(&place)?;
+            let name =
+                format!("{}{generation}-{}", self.layout.tablespace_prefix(), tablespace.oid);
+            let copy = self.tablespace_parent(&real, outcome)?.join(name);
+            files::make_directories(&copy)?;
             // Through the link, so that its files' paths say what they are.
-            trees.push((data.join(&link).join(&folder), place.join(&folder)));
-            links.push((place, staging.join(link)));
+            trees.push((data.join(&link).join(&directory), copy.join(&directory)));
+            links.push((copy, staging.join(link)));
             selection.elsewhere.push(real);
         }
         selection.copy(&trees, self.task, outcome)?;
         fs::set_permissions(&staging, Permissions::from_mode(0o700)).at("protect", &staging)?;
-        for (place, link) in links {
-            symlink(place, &link).at("create symbolic link", &link)?;
+        for (copy, link) in links {
+            symlink(copy, &link).at("create symbolic link", &link)?;
         }
         // Last, because a standby's copy is consistent only from the position that this names.
         let path = staging.join(control::PATH);
         files::create(&path)?.write_all(&Control::read(data)?.bytes).at("write", &path)
     }
 
-    /// The folder that is to hold a tablespace's copy.
-    fn place_tablespace(&self, tablespace: &Path, outcome: &mut Outcome) -> Result<PathBuf> {
-        let options = &self.branch.record.options;
+    /// The directory that is to hold a tablespace's copy.
+    fn tablespace_parent(&self, tablespace: &Path, outcome: &mut Outcome) -> Result<PathBuf> {
+        let options = &self.layout.record.options;
         let obstacle = match options.reflink {
             Reflink::Never => None,
-            _ => sharing::obstacle(tablespace, self.branch.path())?,
+            _ => sharing::obstacle(tablespace, self.layout.path)?,
         };
         if let Some(why) = obstacle {
-            for folder in &options.tablespace_dirs {
-                if sharing::obstacle(tablespace, folder)?.is_none() {
-                    return Ok(folder.clone());
+            for directory in &options.tablespace_dirs {
+                if sharing::obstacle(tablespace, directory)?.is_none() {
+                    return Ok(directory.clone());
                 }
             }
             let location = tablespace.parent().unwrap_or(tablespace);
             let mut why = format!(
                 "the tablespace in {location:?} cannot share blocks with the branch: {why}"
             );
-            if why.ends_with(sharing::APART) {
-                why += "; --tablespace-dir can name a folder on its filesystem";
+            if why.ends_with(sharing::OTHER_FILESYSTEM) {
+                why += "; --tablespace-dir can name a directory on its filesystem";
             }
             if options.reflink == Reflink::Always {
                 bail!(Unsupported, "{why}");
             }
             outcome.note(format!("copied in full, because {why}"));
         }
-        Ok(self.branch.tablespaces())
+        Ok(self.layout.tablespaces())
     }
 
     /// Copies the log, and reads the copy through.
@@ -230,7 +233,7 @@ impl Copier<'_> {
         (start, end): (Lsn, Lsn),
         outcome: &mut Outcome,
     ) -> Result<wal::Scan> {
-        let directory = self.branch.staging().join("pg_wal");
+        let directory = self.layout.staging().join("pg_wal");
         log.end_at(end);
         selection.copy_log(log, (start, end), &directory, self.task, &mut outcome.report)?;
         let scan = wal::scan(&log.in_directory(&directory), start, self.task)?;

@@ -2,14 +2,19 @@
 
 use std::path::Path;
 
-use crate::client::{Connection, Session};
+use super::catalog::list_names;
+use crate::client::{Connection, NOT_ADMITTED, Session, UNKNOWN_DATABASE};
 use crate::cluster::Cluster;
 use crate::cluster::config::{self, Settings};
 use crate::cluster::control::Control;
 use crate::cluster::postmaster::{LockFile, processes_in};
 use crate::error::{Error, ErrorKind, Result, bail};
-use crate::files;
+use crate::identity;
 use crate::task::Task;
+
+const LOGIN_DATABASES: &str =
+    "SELECT datname FROM pg_catalog.pg_database WHERE datallowconn ORDER BY 1";
+const LOGIN_ROLES: &str = "SELECT rolname FROM pg_catalog.pg_roles WHERE rolcanlogin ORDER BY 1";
 
 /// The lock file of the source's server, if one may be running.
 pub(super) fn running_server(cluster: &Cluster) -> Result<Option<LockFile>> {
@@ -17,20 +22,20 @@ pub(super) fn running_server(cluster: &Cluster) -> Result<Option<LockFile>> {
     // A file that names another path may be that of a server in a container that we cannot see.
     Ok(LockFile::read(data)?.filter(|lock| {
         lock.process(data).is_some()
-            || !files::is_same(&lock.data, data)
+            || !identity::is_same(&lock.data, data)
             || !processes_in(data).is_empty()
     }))
 }
 
-/// Connects where the user says. Failing that, the server's own word comes before `PGHOST` and
-/// `PGPORT`, which in a test run usually name a branch.
+/// Connects where the user says. Otherwise the address in `postmaster.pid` comes before `PGHOST`
+/// and `PGPORT`, which in a test run usually name a branch.
 pub(super) fn connect<'a>(
     cluster: &Cluster,
     lock: &LockFile,
     connection: &Connection,
     task: &'a Task<'a>,
 ) -> Result<Session<'a>> {
-    let is_here = files::is_same(&lock.data, &cluster.path);
+    let is_here = identity::is_same(&lock.data, &cluster.path);
     let mut candidates = Vec::new();
     if let Some((host, port)) = lock.host(&cluster.path).zip(lock.port).filter(|_| is_here) {
         if !connection.names_a_server() {
@@ -54,7 +59,7 @@ pub(super) fn connect<'a>(
                     error
                 }
             },
-            Err(error) => error,
+            Err(error) => with_existing_names(error, &candidate, task),
         };
         task.check()?;
         failure = Some(match failure {
@@ -74,6 +79,28 @@ pub(super) fn connect<'a>(
             ),
         ),
     }))
+}
+
+/// If a login failed for a mistyped database or role, adds the names that exist. They are asked
+/// for with the default in the place of that name, which the server may refuse as well.
+fn with_existing_names(error: Error, connection: &Connection, task: &Task<'_>) -> Error {
+    let (key, what, query) = match error.sqlstate() {
+        Some(UNKNOWN_DATABASE) => ("dbname", "databases", LOGIN_DATABASES),
+        Some(NOT_ADMITTED) => ("user", "roles that can log in", LOGIN_ROLES),
+        _ => return error,
+    };
+    let Some(wanted) = connection.get(key) else { return error };
+    let default = match key {
+        "user" => connection.without("user").without("password").without("dbname"),
+        _ => connection.without(key),
+    };
+    let rows = Session::open(&default, task).and_then(|session| session.run(|it| it.rows(query)));
+    match rows.map(|rows| rows.into_iter().map(|[name]| name).collect::<Vec<_>>()) {
+        Ok(names) if !names.iter().any(|name| name == wanted) => {
+            error.and(format_args!("the {what} are {}", list_names(&names)))
+        }
+        _ => error,
+    }
 }
 
 /// Branches and standbys have their source's identifier, so the directory is compared as well.

@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::environment::in_home;
-use super::parameters::Connection;
 use crate::error::{At, Result, bail};
 use crate::files;
+use crate::sys::in_home;
 
 /// Each parameter that names a file, and its default in `~/.postgresql`.
 const DEFAULTS: [(&str, &str); 4] = [
@@ -21,27 +20,28 @@ const DEFAULTS: [(&str, &str); 4] = [
     ("sslrootcert", "root.crt"),
 ];
 
-const SYSTEM_ROOTS: &[&str] = &[
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/cert.pem",
-];
-
 pub(super) type Chain = Vec<CertificateDer<'static>>;
 
-/// The files by their parameters. A failure to read one counts only when it is needed.
+/// A failure to read a file counts only when the file is needed.
 #[derive(Clone, Default)]
-pub(super) struct Certificates(BTreeMap<&'static str, (PathBuf, Result<Vec<u8>>)>);
+pub(super) struct Certificates {
+    /// Each file's path and contents, by its parameter.
+    files: BTreeMap<&'static str, (PathBuf, Result<Vec<u8>>)>,
+    /// Set by `sslrootcert=system`.
+    system_roots: Option<Result<Chain>>,
+}
 
 impl Certificates {
     /// Keeps the files that were read earlier, perhaps as another user, and reads the others.
-    pub fn of(connection: &Connection) -> Self {
-        let mut found = connection.certificates.0.clone();
+    pub fn updated<'a>(&self, parameter: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let (mut found, mut system_roots) = (self.files.clone(), None);
         for (key, default) in DEFAULTS {
-            let path = match connection.get(key) {
-                Some("system") if key == "sslrootcert" => std::env::var_os("SSL_CERT_FILE")
-                    .map(PathBuf::from)
-                    .or_else(|| SYSTEM_ROOTS.iter().map(PathBuf::from).find(|path| path.exists())),
+            let path = match parameter(key) {
+                Some("system") if key == "sslrootcert" => {
+                    system_roots =
+                        Some(self.system_roots.clone().unwrap_or_else(read_system_roots));
+                    None
+                }
                 Some(path) => Some(path.into()),
                 None if found.contains_key(key) => None,
                 None => in_home(".postgresql").map(|it| it.join(default)).filter(|it| it.exists()),
@@ -53,27 +53,29 @@ impl Certificates {
                 found.insert(key, (path, bytes));
             }
         }
-        Self(found)
+        Self { files: found, system_roots }
     }
 
     pub fn has_revocations(&self) -> bool {
-        self.0.contains_key("sslcrl")
+        self.files.contains_key("sslcrl")
     }
 
     pub fn roots(&self) -> Result<Option<Chain>> {
-        self.0.get("sslrootcert").map(|(path, bytes)| chain(path, &bytes.clone()?)).transpose()
+        let named =
+            || self.files.get("sslrootcert").map(|(path, bytes)| chain(path, &bytes.clone()?));
+        self.system_roots.clone().or_else(named).transpose()
     }
 
     /// The client's certificate and key, if it has a certificate.
     pub fn identity(&self) -> Result<Option<(Chain, PrivateKeyDer<'static>)>> {
-        let chain = match self.0.get("sslcert") {
+        let chain = match self.files.get("sslcert") {
             // With libpq, naming a file that does not exist is a way to send none.
             Some((path, bytes)) if !bytes.as_ref().is_err_and(|error| error.is_missing()) => {
                 chain(path, &bytes.clone()?)?
             }
             _ => return Ok(None),
         };
-        let Some((path, bytes)) = self.0.get("sslkey") else {
+        let Some((path, bytes)) = self.files.get("sslkey") else {
             bail!(Invalid, "a client certificate takes sslkey or ~/.postgresql/postgresql.key");
         };
         let bytes = bytes.clone()?;
@@ -81,6 +83,17 @@ impl Certificates {
             Ok(key) => Ok(Some((chain, key))),
             Err(_) => bail!(Invalid, "{path:?} holds no unencrypted private key"),
         }
+    }
+}
+
+fn read_system_roots() -> Result<Chain> {
+    let found = rustls_native_certs::load_native_certs();
+    match (found.certs.is_empty(), found.errors.first()) {
+        (false, _) => Ok(found.certs),
+        (true, Some(error)) => {
+            bail!(Invalid, "cannot read the system's root certificates: {error}")
+        }
+        (true, None) => bail!(Invalid, "this system has no root certificates"),
     }
 }
 

@@ -2,9 +2,14 @@
 //!
 //! No error quotes its input, any part of which may be a misplaced password.
 
-use std::fmt::Write;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::error::{Result, bail};
+
+/// What is escaped in a URI: all but RFC 3986's unreserved characters.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// A query may also hold slashes, which keeps a socket's path readable.
+const ESCAPED_IN_QUERY: &AsciiSet = &ESCAPED.remove(b'/');
 
 pub(super) type Pairs = Vec<(String, String)>;
 
@@ -83,32 +88,25 @@ fn parse_list(text: &str) -> Result<Pairs> {
 }
 
 fn percent_decode(text: &str) -> Result<String> {
-    let mut decoded = Vec::new();
-    let mut bytes = text.bytes();
-    while let Some(byte) = bytes.next() {
-        if byte != b'%' {
-            decoded.push(byte);
-            continue;
-        }
-        let mut digit = || char::from(bytes.next()?).to_digit(16);
-        match digit().zip(digit()).map(|(high, low)| (high * 16 + low) as u8) {
-            Some(byte @ 1..) => decoded.push(byte),
-            _ => bail!(Invalid, "the connection URI has a bad escape; write a '%' as %25"),
-        }
+    // libpq refuses a stray '%' and %00. The decoder would let both through.
+    let is_byte = |digits: &str| hex::decode(digits).is_ok_and(|byte| byte != [0]);
+    if !text.split('%').skip(1).all(|rest| rest.get(..2).is_some_and(is_byte)) {
+        bail!(Invalid, "the connection URI has a bad escape; write a '%' as %25");
     }
-    String::from_utf8(decoded).or_else(|_| bail!(Invalid, "the connection URI is not UTF-8"))
+    match percent_decode_str(text).decode_utf8() {
+        Ok(decoded) => Ok(decoded.into()),
+        Err(_) => bail!(Invalid, "the connection URI is not UTF-8"),
+    }
+}
+
+/// A role's or a database's name as it stands in a URI before the query.
+pub(crate) fn encode_name(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 /// A value as it stands in the query of a URI.
-pub(crate) fn percent_encode(text: &str) -> String {
-    let mut encoded = String::new();
-    for byte in text.bytes() {
-        let _ = match byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte) {
-            true => encoded.write_char(byte.into()),
-            false => write!(encoded, "%{byte:02X}"),
-        };
-    }
-    encoded
+pub(crate) fn encode_query_value(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED_IN_QUERY).to_string()
 }
 
 #[cfg(test)]
@@ -157,7 +155,7 @@ mod tests {
 
         #[test]
         fn any_value_survives_both_forms(value in "[^\0]*") {
-            let uri = format!("postgresql:///?user={}", percent_encode(&value));
+            let uri = format!("postgresql:///?user={}", encode_query_value(&value));
             let list = format!("user='{}'", value.replace('\\', r"\\").replace('\'', r"\'"));
             for text in [uri, list] {
                 prop_assert_eq!(&parse(&text).unwrap().pop().unwrap().1, &value);

@@ -4,13 +4,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::certificates::Certificates;
 use super::conninfo::Pairs;
 use super::parameters::{Connection, KNOWN, UNSUPPORTED};
-use super::passfile::find_service;
+use super::service::find_service;
 use crate::error::{Result, bail};
 use crate::files;
-use crate::sys::Account;
+use crate::sys::in_home;
 
 impl Connection {
     /// Fills in what is missing from the service file, the `PG*` variables, the password file and
@@ -18,20 +17,28 @@ impl Connection {
     pub fn with_environment(mut self) -> Result<Self> {
         for (key, variable) in KNOWN.iter().chain(UNSUPPORTED) {
             if let Some(value) = env::var(variable).ok().filter(|value| !value.is_empty()) {
-                self.ambient.insert((*key).into(), value);
+                self.from_environment.insert((*key).into(), value);
             }
         }
-        let ambient = self.ambient.remove("service");
-        if let Some(name) = self.given.remove("service").or(ambient) {
+        let from_environment = self.from_environment.remove("service");
+        if let Some(name) = self.given.remove("service").or(from_environment) {
             for (key, value) in service(&name)? {
                 if !self.given.contains_key(&key) {
                     self = self.set(&key, &value)?;
                 }
             }
         }
-        self.certificates = Certificates::of(&self);
+        self.certificates = self.certificates();
         let path = self.get("passfile").map(PathBuf::from).or_else(|| in_home(".pgpass"));
         Ok(path.into_iter().fold(self, Self::with_password_file))
+    }
+
+    /// Takes from `earlier` what is not given here.
+    pub(crate) fn or(&self, earlier: &Self) -> Self {
+        let mut given = earlier.given.clone();
+        given.extend(self.given.clone());
+        let file = earlier.get("passfile").filter(|_| !self.given.contains_key("passfile"));
+        file.into_iter().fold(Self { given, ..self.clone() }, Self::with_password_file)
     }
 
     /// Reads a file in the format of `.pgpass`, if it is there and private. Earlier files win.
@@ -50,11 +57,6 @@ impl Connection {
         }
         self
     }
-}
-
-pub(super) fn in_home(name: &str) -> Option<PathBuf> {
-    let home = env::var_os("HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    Some(home.or_else(|| Some(Account::current()?.home))?.join(name))
 }
 
 fn service(name: &str) -> Result<Pairs> {

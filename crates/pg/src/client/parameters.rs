@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::certificates::Certificates;
-use super::conninfo::{self, percent_encode};
+use super::conninfo::{self, encode_query_value};
 use super::passfile::find_password;
 use crate::error::{Result, bail};
 use crate::sys::Account;
@@ -79,7 +79,7 @@ type Parameters = BTreeMap<String, String>;
 pub struct Connection {
     pub(super) given: Parameters,
     /// From the environment. What is given wins.
-    pub(super) ambient: Parameters,
+    pub(super) from_environment: Parameters,
     pub(super) certificates: Certificates,
     pub(super) password_file: String,
     /// Why the password file was not read.
@@ -147,10 +147,20 @@ impl Connection {
 
     /// The value of a parameter.
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
-        self.given.get(key).or_else(|| self.ambient.get(key)).map(String::as_str)
+        self.given.get(key).or_else(|| self.from_environment.get(key)).map(String::as_str)
     }
 
-    /// Refuses to connect with less care than was asked for.
+    /// The value of a parameter that was set on purpose, and not by the environment.
+    pub(crate) fn given(&self, key: &str) -> Option<&str> {
+        self.given.get(key).map(String::as_str)
+    }
+
+    /// The files that the TLS parameters name. Those that were read before are not read again.
+    pub(super) fn certificates(&self) -> Certificates {
+        self.certificates.updated(|key| self.get(key))
+    }
+
+    /// Refuses parameters that ask for a safeguard which this client does not have.
     pub(super) fn check(&self) -> Result<()> {
         if self.get("service").is_some() {
             bail!(Invalid, "a service cannot name another, and takes Connection::with_environment");
@@ -179,13 +189,13 @@ impl Connection {
     }
 
     pub(crate) fn environment_names_a_server(&self) -> bool {
-        ["host", "hostaddr", "port"].iter().any(|key| self.ambient.contains_key(*key))
+        ["host", "hostaddr", "port"].iter().any(|key| self.from_environment.contains_key(*key))
     }
 
     /// The same connection to another place.
     pub(crate) fn at(&self, host: &str, port: u16) -> Self {
         let mut moved = self.with("host", host).with("port", &port.to_string());
-        moved.ambient.remove("hostaddr");
+        moved.from_environment.remove("hostaddr");
         moved
     }
 
@@ -195,12 +205,11 @@ impl Connection {
         changed
     }
 
-    /// Takes from `earlier` what is not given here.
-    pub(crate) fn or(&self, earlier: &Self) -> Self {
-        let mut given = earlier.given.clone();
-        given.extend(self.given.clone());
-        let file = earlier.get("passfile").filter(|_| !self.given.contains_key("passfile"));
-        file.into_iter().fold(Self { given, ..self.clone() }, Self::with_password_file)
+    pub(crate) fn without(&self, key: &str) -> Self {
+        let mut changed = self.clone();
+        changed.given.remove(key);
+        changed.from_environment.remove(key);
+        changed
     }
 
     pub(crate) fn user(&self) -> String {
@@ -239,7 +248,7 @@ impl fmt::Display for Connection {
         f.write_str("postgresql:///")?;
         let shown = self.given.iter().filter(|(key, _)| *key != "password");
         shown.enumerate().try_for_each(|(index, (key, value))| {
-            write!(f, "{}{key}={}", if index == 0 { '?' } else { '&' }, percent_encode(value))
+            write!(f, "{}{key}={}", if index == 0 { '?' } else { '&' }, encode_query_value(value))
         })
     }
 }

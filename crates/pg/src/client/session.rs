@@ -10,16 +10,18 @@ use postgres_protocol::message::backend::{DataRowBody, ErrorResponseBody, Messag
 use postgres_protocol::message::frontend;
 
 use super::parameters::{Address, Connection};
-use super::stream::{Patience, Stream, broken};
+use super::stream::{Stream, WaitLimit, connection_error};
 use super::tls::{self, Mode};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::task::Task;
 
 /// How long a server gets to end a command that was cancelled, or a session.
-const FAREWELL: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// No answer to our queries comes near this size; other protocols' greetings read as more.
 const LARGEST_MESSAGE: usize = 16 << 20;
-const UNKNOWN_DATABASE: &str = "3D000";
+/// The code with which a server turns a role away before it asks for a password.
+pub const NOT_ADMITTED: &str = "28000";
+pub(crate) const UNKNOWN_DATABASE: &str = "3D000";
 const WRONG_PASSWORD: &str = "28P01";
 /// Whatever would cut a long command or an idle backup short, where the server has the setting.
 const NO_TIMEOUTS: &str = "SELECT pg_catalog.set_config(name, '0', false) \
@@ -32,7 +34,7 @@ pub(crate) type Row<const N: usize> = [String; N];
 pub(crate) struct Session<'a> {
     stream: Stream,
     received: BytesMut,
-    patience: Patience<'a>,
+    wait_limit: WaitLimit<'a>,
     address: Address,
     /// The process and the secret that a request to cancel names.
     key: (i32, i32),
@@ -62,16 +64,16 @@ impl<'a> Session<'a> {
         let mut failures = Vec::new();
         for address in connection.addresses()? {
             let deadline = timeout.map(|seconds| Instant::now() + Duration::from_secs(seconds));
-            let patience = Patience { task, deadline };
+            let wait_limit = WaitLimit { task, deadline };
             let attempts = if address.socket().is_some() { &[false] } else { mode.attempts() };
             let mut failure = None;
             for &encrypted in attempts {
-                match Self::attempt(connection, &address, database, encrypted, patience) {
+                match Self::attempt(connection, &address, database, encrypted, wait_limit) {
                     Ok(Some(session)) => return Ok(session),
                     Ok(None) => {}
                     Err(error) => {
                         // Only pg_hba.conf or TLS itself can answer differently the other way.
-                        let is_final = error.sqlstate().is_some_and(|code| code != "28000");
+                        let is_final = error.sqlstate().is_some_and(|code| code != NOT_ADMITTED);
                         failure = if is_final { Some(error) } else { failure.or(Some(error)) };
                         if is_final {
                             break;
@@ -93,19 +95,19 @@ impl<'a> Session<'a> {
         address: &Address,
         database: &str,
         encrypted: bool,
-        patience: Patience<'a>,
+        wait_limit: WaitLimit<'a>,
     ) -> Result<Option<Self>> {
-        let mut stream = Stream::connect(address, patience)?;
+        let mut stream = Stream::connect(address, wait_limit)?;
         let numeric = stream.peer().map(|peer| peer.ip().to_string());
         if encrypted {
-            let Some(tls) = tls::upgrade(stream, connection, address, patience)? else {
+            let Some(tls) = tls::upgrade(stream, connection, address, wait_limit)? else {
                 return Ok(None);
             };
             stream = tls;
         }
         let address = Address { numeric, ..address.clone() };
         let (received, database) = (BytesMut::new(), database.into());
-        let mut session = Self { stream, received, patience, address, key: (0, 0), database };
+        let mut session = Self { stream, received, wait_limit, address, key: (0, 0), database };
         session.log_in(connection).map_err(|error| match error.kind() {
             _ if error.sqlstate() == Some(WRONG_PASSWORD)
                 && connection.get("password").is_none() =>
@@ -116,7 +118,7 @@ impl<'a> Session<'a> {
             ErrorKind::Server => error.with_kind(ErrorKind::Connection),
             _ => error,
         })?;
-        session.patience.deadline = None;
+        session.wait_limit.deadline = None;
         let [standby, read_only] = session.row(
             "SELECT pg_catalog.pg_is_in_recovery(), \
              pg_catalog.current_setting('transaction_read_only')",
@@ -165,13 +167,13 @@ impl<'a> Session<'a> {
                     if body
                         .mechanisms()
                         .any(|name| Ok(name == SCRAM_SHA_256))
-                        .map_err(broken)? =>
+                        .map_err(connection_error)? =>
                 {
                     self.scram(&password()?)?;
                 }
                 Message::BackendKeyData(body) => self.key = (body.process_id(), body.secret_key()),
                 Message::ReadyForQuery(_) => return Ok(()),
-                Message::ErrorResponse(body) => return Err(refusal(&body)),
+                Message::ErrorResponse(body) => return Err(server_error(&body)),
                 _ => bail!(Connection, "the server asks for an unsupported way of logging in"),
             }
         }
@@ -183,20 +185,20 @@ impl<'a> Session<'a> {
         loop {
             match self.receive()? {
                 Message::AuthenticationSaslContinue(body) => {
-                    scram.update(body.data()).map_err(broken)?;
+                    scram.update(body.data()).map_err(connection_error)?;
                     self.send(|out| frontend::sasl_response(scram.message(), out))?;
                 }
                 Message::AuthenticationSaslFinal(body) => {
-                    return scram.finish(body.data()).map_err(broken);
+                    return scram.finish(body.data()).map_err(connection_error);
                 }
-                Message::ErrorResponse(body) => return Err(refusal(&body)),
+                Message::ErrorResponse(body) => return Err(server_error(&body)),
                 _ => bail!(Connection, "the server did not prove that it knows the password"),
             }
         }
     }
 
-    /// Shields the session from the timeouts and the search path of its role and database.
-    pub fn settle(&mut self) -> Result<()> {
+    /// Overrides what the role or the database has set, which could end or subvert our queries.
+    pub fn reset_timeouts_and_search_path(&mut self) -> Result<()> {
         self.execute(&format!("SET search_path = pg_catalog; {NO_TIMEOUTS}"))
     }
 
@@ -214,14 +216,14 @@ impl<'a> Session<'a> {
     }
 
     fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
-        self.patience.task.check()?;
+        self.wait_limit.task.check()?;
         // If the server has gone, what it said last explains more than a broken pipe does.
         let sent = self.send(|out| frontend::query(sql, out));
         let (mut rows, mut failure) = (Vec::new(), None);
         loop {
             match self.receive() {
                 Ok(Message::DataRow(body)) => rows.push(columns(&body)?),
-                Ok(Message::ErrorResponse(body)) => failure = Some(refusal(&body)),
+                Ok(Message::ErrorResponse(body)) => failure = Some(server_error(&body)),
                 Ok(Message::ReadyForQuery(_)) => return failure.map_or(Ok(rows), Err),
                 Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::Cancelled => {
@@ -235,12 +237,13 @@ impl<'a> Session<'a> {
     }
 
     fn cancel(&self) -> Result<()> {
-        let patience = Patience { task: &Task::new(), deadline: Some(Instant::now() + FAREWELL) };
+        let wait_limit =
+            WaitLimit { task: &Task::new(), deadline: Some(Instant::now() + CLOSE_TIMEOUT) };
         let mut request = BytesMut::new();
         frontend::cancel_request(self.key.0, self.key.1, &mut request);
-        let mut stream = Stream::connect(&self.address, patience)?;
+        let mut stream = Stream::connect(&self.address, wait_limit)?;
         stream.send(&request)?;
-        stream.read(&mut [0], patience).map(drop)
+        stream.read(&mut [0], wait_limit).map(drop)
     }
 
     /// Runs `work`, then leaves and waits until the server's process is gone, and with it the
@@ -252,17 +255,18 @@ impl<'a> Session<'a> {
     }
 
     pub fn close(mut self) {
-        let patience = Patience { task: &Task::new(), deadline: Some(Instant::now() + FAREWELL) };
-        let mut farewell = BytesMut::new();
-        frontend::terminate(&mut farewell);
-        if self.stream.send(&farewell).is_ok() {
-            while let Ok(1..) = self.stream.read(&mut [0; 4096], patience) {}
+        let wait_limit =
+            WaitLimit { task: &Task::new(), deadline: Some(Instant::now() + CLOSE_TIMEOUT) };
+        let mut terminate = BytesMut::new();
+        frontend::terminate(&mut terminate);
+        if self.stream.send(&terminate).is_ok() {
+            while let Ok(1..) = self.stream.read(&mut [0; 4096], wait_limit) {}
         }
     }
 
     fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Result<()> {
         let mut message = BytesMut::new();
-        write(&mut message).map_err(broken)?;
+        write(&mut message).map_err(connection_error)?;
         self.stream.send(&message)
     }
 
@@ -273,12 +277,12 @@ impl<'a> Session<'a> {
             if length.is_some_and(|bytes| u32::from_be_bytes(bytes) as usize > LARGEST_MESSAGE) {
                 bail!(Connection, "the answer is not PostgreSQL's");
             }
-            match Message::parse(&mut self.received).map_err(broken)? {
+            match Message::parse(&mut self.received).map_err(connection_error)? {
                 Some(Message::NoticeResponse(_) | Message::ParameterStatus(_)) => {}
                 Some(message) => return Ok(message),
                 None => {
                     let mut buffer = [0; 16 << 10];
-                    match self.stream.read(&mut buffer, self.patience)? {
+                    match self.stream.read(&mut buffer, self.wait_limit)? {
                         0 => bail!(Connection, "the server closed the connection"),
                         length => self.received.extend_from_slice(&buffer[..length]),
                     }
@@ -290,10 +294,13 @@ impl<'a> Session<'a> {
 
 fn columns(row: &DataRowBody) -> Result<Vec<String>> {
     let text = |range| String::from_utf8_lossy(&row.buffer()[range]).into_owned();
-    row.ranges().map(|range| Ok(range.map(text).unwrap_or_default())).collect().map_err(broken)
+    row.ranges()
+        .map(|range| Ok(range.map(text).unwrap_or_default()))
+        .collect()
+        .map_err(connection_error)
 }
 
-fn refusal(body: &ErrorResponseBody) -> Error {
+fn server_error(body: &ErrorResponseBody) -> Error {
     let (mut lines, mut sqlstate) = (Vec::new(), String::new());
     let mut fields = body.fields();
     while let Ok(Some(field)) = fields.next() {

@@ -1,4 +1,4 @@
-//! A socket to a server, whose reads give up after a moment so that the caller can look around.
+//! A socket to a server, whose reads time out often so that a cancellation is noticed.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result, bail, describe};
 use crate::task::Task;
 
 /// The longest that a read waits, and so the longest that Ctrl-C goes unnoticed.
-const MOMENT: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) enum Stream {
     Unix(UnixStream),
@@ -25,12 +25,12 @@ pub(super) enum Stream {
 
 /// What ends a wait: the task's cancellation, or a deadline.
 #[derive(Clone, Copy)]
-pub(super) struct Patience<'a> {
+pub(super) struct WaitLimit<'a> {
     pub task: &'a Task<'a>,
     pub deadline: Option<Instant>,
 }
 
-impl Patience<'_> {
+impl WaitLimit<'_> {
     /// Repeats a call for as long as it only times out.
     pub fn retry<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> Result<T> {
         use io::ErrorKind::{Interrupted, WouldBlock};
@@ -41,26 +41,26 @@ impl Patience<'_> {
             }
             match call() {
                 Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => {}
-                result => return result.map_err(broken),
+                result => return result.map_err(connection_error),
             }
         }
     }
 }
 
-pub(super) fn broken(error: io::Error) -> Error {
+pub(super) fn connection_error(error: io::Error) -> Error {
     let denied = error.kind() == io::ErrorKind::PermissionDenied;
     Error::new(if denied { ErrorKind::Access } else { ErrorKind::Connection }, describe(&error))
 }
 
 impl Stream {
-    pub fn connect(address: &Address, patience: Patience<'_>) -> Result<Self> {
+    pub fn connect(address: &Address, wait_limit: WaitLimit<'_>) -> Result<Self> {
         // Neither looking a name up nor connecting can be interrupted, so a thread waits for them.
         let (sender, receiver) = mpsc::channel();
         let address = address.clone();
         let thread = std::thread::Builder::new().spawn(move || sender.send(Self::open(&address)));
-        thread.map_err(broken)?;
+        thread.map_err(connection_error)?;
         let timed_out = |_| Err(io::ErrorKind::WouldBlock.into());
-        patience.retry(|| receiver.recv_timeout(MOMENT).unwrap_or_else(timed_out))
+        wait_limit.retry(|| receiver.recv_timeout(POLL_INTERVAL).unwrap_or_else(timed_out))
     }
 
     fn open(address: &Address) -> io::Result<Self> {
@@ -69,14 +69,14 @@ impl Stream {
                 Some(name) => UnixStream::connect_addr(&net::SocketAddr::from_abstract_name(name)?),
                 None => UnixStream::connect(socket),
             }?;
-            return stream.set_read_timeout(Some(MOMENT)).map(|()| Self::Unix(stream));
+            return stream.set_read_timeout(Some(POLL_INTERVAL)).map(|()| Self::Unix(stream));
         }
         let host = address.numeric.as_ref().unwrap_or(&address.host);
         let places: Vec<SocketAddr> = (host.as_str(), address.port).to_socket_addrs()?.collect();
         let stream = TcpStream::connect(&places[..])?;
         stream.set_nodelay(true)?;
         rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
-        stream.set_read_timeout(Some(MOMENT)).map(|()| Self::Tcp(stream))
+        stream.set_read_timeout(Some(POLL_INTERVAL)).map(|()| Self::Tcp(stream))
     }
 
     /// The very address that this is connected to, where a name may stand for several.
@@ -88,8 +88,8 @@ impl Stream {
         }
     }
 
-    pub fn read(&mut self, buffer: &mut [u8], patience: Patience<'_>) -> Result<usize> {
-        patience.retry(|| match self {
+    pub fn read(&mut self, buffer: &mut [u8], wait_limit: WaitLimit<'_>) -> Result<usize> {
+        wait_limit.retry(|| match self {
             Self::Unix(stream) => stream.read(buffer),
             Self::Tcp(stream) => stream.read(buffer),
             Self::Tls(stream) => stream.read(buffer),
@@ -102,6 +102,6 @@ impl Stream {
             Self::Tcp(stream) => stream,
             Self::Tls(stream) => stream,
         };
-        writer.write_all(bytes).and_then(|()| writer.flush()).map_err(broken)
+        writer.write_all(bytes).and_then(|()| writer.flush()).map_err(connection_error)
     }
 }

@@ -15,9 +15,9 @@ use rustls::{
     StreamOwned,
 };
 
-use super::certificates::{Certificates, Chain};
+use super::certificates::Chain;
 use super::parameters::{Address, Connection};
-use super::stream::{Patience, Stream};
+use super::stream::{Stream, WaitLimit};
 use crate::error::{Error, ErrorKind, Result, bail};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,19 +62,19 @@ pub(super) fn upgrade(
     mut stream: Stream,
     connection: &Connection,
     address: &Address,
-    patience: Patience<'_>,
+    wait_limit: WaitLimit<'_>,
 ) -> Result<Option<Stream>> {
     let mut request = BytesMut::new();
     frontend::ssl_request(&mut request);
     stream.send(&request)?;
     // Exactly one byte, so that nothing unencrypted is taken for part of the session.
     let mut answer = [0];
-    stream.read(&mut answer, patience)?;
+    stream.read(&mut answer, wait_limit)?;
     let (Stream::Tcp(mut socket), b"S") = (stream, &answer) else { return Ok(None) };
     let name = ServerName::try_from(address.host.clone()).map_err(failed)?;
     let mut tls = ClientConnection::new(Arc::new(config(connection)?), name).map_err(failed)?;
     while tls.is_handshaking() {
-        patience.retry(|| tls.complete_io(&mut socket)).map_err(|error| error.during("TLS"))?;
+        wait_limit.retry(|| tls.complete_io(&mut socket)).map_err(|error| error.during("TLS"))?;
     }
     Ok(Some(Stream::Tls(Box::new(StreamOwned::new(tls, socket)))))
 }
@@ -85,7 +85,7 @@ fn failed(error: impl std::fmt::Display) -> Error {
 
 fn config(connection: &Connection) -> Result<ClientConfig> {
     let mode = Mode::of(connection)?;
-    let files = Certificates::of(connection);
+    let files = connection.certificates();
     let roots = if mode >= Mode::Require { files.roots()? } else { None };
     if roots.is_none() && mode >= Mode::VerifyCa {
         bail!(Invalid, "verifying the server takes sslrootcert or ~/.postgresql/root.crt");

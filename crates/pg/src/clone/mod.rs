@@ -80,7 +80,7 @@ pub fn clone_database(
     }
     let mut outcome = Outcome::default();
     connect(template, &options.connection, task)?.run(|session| {
-        session.settle()?;
+        session.reset_timeouts_and_search_path()?;
         Cloner { session, template, new, options, task }.run(&mut outcome)
     })?;
     outcome.report.progress.elapsed = began.elapsed();

@@ -13,10 +13,11 @@ use std::time::Instant;
 use offcopy_core::Report;
 use offcopy_core::unstable::sys::{read_ahead, spawn};
 
+use crate::branch::locate;
 use crate::client::Session;
+use crate::cluster::Cluster;
 use crate::cluster::control::Control;
 use crate::cluster::postmaster::LockFile;
-use crate::cluster::{Cluster, locate};
 use crate::error::{At, Error, ErrorKind, Result, bail};
 use crate::task::Task;
 use crate::{files, sharing, sys};
@@ -69,10 +70,10 @@ impl Storage {
             bail!(Invalid, "{path:?} is not this server's data directory");
         }
         let cluster = Cluster { path, version: version.parse().unwrap_or(0) };
-        let folder = cluster.tablespace_folder(control.catalog_version);
+        let directory = cluster.tablespace_subdirectory(control.catalog_version);
         let mut roots = vec![cluster.path.join("base")];
         roots.extend(
-            files::list(&cluster.path.join("pg_tblspc"))?.iter().map(|it| it.join(&folder)),
+            files::list(&cluster.path.join("pg_tblspc"))?.iter().map(|it| it.join(&directory)),
         );
         Ok(Self { roots })
     }

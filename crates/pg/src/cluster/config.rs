@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::postmaster::last_command;
 use crate::error::{Result, bail};
-use crate::files;
+use crate::{files, identity};
 
 /// As deep as PostgreSQL lets files include each other.
 const DEEPEST: u32 = 10;
@@ -27,23 +27,31 @@ pub(crate) fn read(data: &Path) -> Result<Option<Settings>> {
 
 /// The data directory that a configuration file names.
 pub(crate) fn data_directory(file: &Path) -> Option<PathBuf> {
+    value_in(file, "data_directory").map(PathBuf::from)
+}
+
+/// The value that a configuration file gives a setting.
+pub(crate) fn value_in(file: &Path, name: &str) -> Option<String> {
     let mut settings = Settings::new();
     include(file, &mut settings, 0).ok()?;
-    settings.remove("data_directory").map(PathBuf::from)
+    settings.remove(name)
 }
 
 fn main_file(data: &Path, overrides: &Settings) -> Option<PathBuf> {
-    let serves = |file: &PathBuf| data_directory(file).is_some_and(|it| files::is_same(&it, data));
-    let list = |folder: &Path| files::list(folder).unwrap_or_default();
-    let in_folder = |folder: &Path| folder.join("postgresql.conf");
+    let serves =
+        |file: &PathBuf| data_directory(file).is_some_and(|it| identity::is_same(&it, data));
+    let list = |directory: &Path| files::list(directory).unwrap_or_default();
+    let in_directory = |directory: &Path| directory.join("postgresql.conf");
     let debian = || {
         let clusters = list(Path::new("/etc/postgresql")).into_iter().flat_map(|v| list(&v));
-        clusters.map(|folder| in_folder(&folder)).find(serves)
+        clusters.map(|directory| in_directory(&directory)).find(serves)
     };
     let named = overrides.get("config_file").map(PathBuf::from).filter(|file| file.exists());
     named
-        .or_else(|| overrides.get("-D").map(|folder| in_folder(Path::new(folder))).filter(serves))
-        .or_else(|| Some(in_folder(data)).filter(|file| file.exists()))
+        .or_else(|| {
+            overrides.get("-D").map(|directory| in_directory(Path::new(directory))).filter(serves)
+        })
+        .or_else(|| Some(in_directory(data)).filter(|file| file.exists()))
         .or_else(debian)
 }
 
@@ -73,13 +81,15 @@ fn include(file: &Path, settings: &mut Settings, depth: u32) -> Result<()> {
     if depth > DEEPEST {
         bail!(Invalid, "{file:?} is included more than {DEEPEST} levels deep");
     }
-    let folder = file.parent().unwrap_or(file);
+    let directory = file.parent().unwrap_or(file);
     for (name, value) in files::read_text(file)?.unwrap_or_default().lines().filter_map(parse_line)
     {
         match &*name {
-            "include" | "include_if_exists" => include(&folder.join(value), settings, depth + 1)?,
+            "include" | "include_if_exists" => {
+                include(&directory.join(value), settings, depth + 1)?
+            }
             "include_dir" => {
-                for file in files::list(&folder.join(value))? {
+                for file in files::list(&directory.join(value))? {
                     let name = files::name(&file);
                     if name.ends_with(".conf") && !name.starts_with('.') && !file.is_dir() {
                         include(&file, settings, depth + 1)?;

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use super::fields::{u32_at, u64_at};
 use super::wal::Lsn;
 use crate::error::{Result, bail};
 use crate::files;
@@ -65,14 +66,6 @@ impl Control {
             bytes: bytes.clone(),
         })
     }
-}
-
-pub(super) fn u32_at(bytes: &[u8], at: usize) -> u32 {
-    u32::from_ne_bytes(std::array::from_fn(|index| bytes[at + index]))
-}
-
-pub(super) fn u64_at(bytes: &[u8], at: usize) -> u64 {
-    u64::from_ne_bytes(std::array::from_fn(|index| bytes[at + index]))
 }
 
 #[cfg(test)]

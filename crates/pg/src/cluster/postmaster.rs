@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::Pid;
 
 use crate::error::Result;
-use crate::files;
+use crate::{files, identity};
 
 /// What a server has written to its lock file so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,7 +60,7 @@ impl LockFile {
 }
 
 /// Whether a process is PostgreSQL's and has `data` as its working directory, as all of a
-/// server's have. Where that may not be looked at, its name and its user have to do.
+/// server's have. Where that may not be looked at, it is judged by its name and its user.
 fn works_in(pid: Pid, data: &Path) -> bool {
     let process = PathBuf::from(format!("/proc/{pid}"));
     let owner = |path: &Path| fs::metadata(path).map(|metadata| metadata.uid()).ok();
@@ -73,7 +73,7 @@ fn works_in(pid: Pid, data: &Path) -> bool {
 
 /// Whether a process is certainly one of the server's, and so may be sent a signal.
 pub(crate) fn is_seen_in(pid: Pid, data: &Path) -> bool {
-    files::is_same(Path::new(&format!("/proc/{pid}/cwd")), data) && is_postgres(pid)
+    is_postgres(pid) && identity::is_same(Path::new(&format!("/proc/{pid}/cwd")), data)
 }
 
 fn is_postgres(pid: Pid) -> bool {
@@ -84,8 +84,10 @@ fn is_postgres(pid: Pid) -> bool {
 /// The PostgreSQL processes that are seen to work in `data`. This also finds a container's, whose
 /// lock file holds a number from another namespace, and those that outlive a killed server.
 pub(crate) fn processes_in(data: &Path) -> Vec<Pid> {
-    let folders = files::list(Path::new("/proc")).unwrap_or_default();
-    let pids = folders.iter().filter_map(|folder| Pid::from_raw(files::name(folder).parse().ok()?));
+    let directories = files::list(Path::new("/proc")).unwrap_or_default();
+    let pids = directories
+        .iter()
+        .filter_map(|directory| Pid::from_raw(files::name(directory).parse().ok()?));
     pids.filter(|&pid| is_seen_in(pid, data)).collect()
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use super::Cluster;
+use super::data_directory::Cluster;
 use super::postmaster::last_command;
 use crate::error::{At, Result, bail};
 
@@ -13,13 +13,18 @@ const PASSED_ON: &[&str] = &["LANG", "LC_ALL", "LD_LIBRARY_PATH", "LOCPATH", "PA
 
 /// The server, ready to be given arguments.
 pub(crate) fn postgres(bindir: &Path) -> Command {
-    let mut command = Command::new(bindir.join("postgres"));
+    command(&bindir.join("postgres"))
+}
+
+/// One of PostgreSQL's programs, with nothing of the environment that could lead to a server.
+pub(crate) fn command(program: &Path) -> Command {
+    let mut command = Command::new(program);
     let variables = PASSED_ON.iter().filter_map(|name| Some((name, env::var_os(name)?)));
     command.env_clear().envs(variables).current_dir("/").stdin(Stdio::null());
     command
 }
 
-/// Checks the folder that was named, or looks for one: where the source's server came from, where
+/// Checks the directory that was named, or looks for one: where the source's server came from, where
 /// distributions put it, then on the `PATH`.
 pub(crate) fn find(
     cluster: &Cluster,

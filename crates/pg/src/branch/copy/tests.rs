@@ -7,20 +7,20 @@ use offcopy_core::unstable::sys::{Call, Errno};
 use super::*;
 
 struct Scratch {
-    _folder: tempfile::TempDir,
+    _directory: tempfile::TempDir,
     source: PathBuf,
     copy: PathBuf,
 }
 
 impl Scratch {
     fn with(names: &[&str]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let (source, copy) = (folder.path().join("source"), folder.path().join("copy"));
+        let directory = tempfile::tempdir().unwrap();
+        let (source, copy) = (directory.path().join("source"), directory.path().join("copy"));
         for path in names.iter().map(|name| source.join(name)) {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, [1; 16384]).unwrap();
         }
-        Self { _folder: folder, source, copy }
+        Self { _directory: directory, source, copy }
     }
 
     fn copy(&self, is_live: bool) -> Result<Outcome> {

@@ -8,8 +8,8 @@ use std::fs::File;
 use std::io::ErrorKind::{NotFound, UnexpectedEof};
 use std::os::unix::fs::FileExt;
 
-use super::{Log, Lsn};
-use crate::cluster::control::{u32_at, u64_at};
+use super::log::{Log, Lsn};
+use crate::cluster::fields::{u16_at, u32_at, u64_at};
 use crate::error::{At, Result};
 use crate::task::Task;
 
@@ -114,7 +114,7 @@ impl Reader<'_> {
     fn enter_page(&mut self, within_record: bool) -> Step<()> {
         let at = self.at;
         let header = self.bytes_at(at)?;
-        let flags = u16::from_ne_bytes([header[2], header[3]]);
+        let flags = u16_at(header, 2);
         // A recycled segment is full of valid pages from an earlier place.
         if u64_at(header, 8) != at {
             return Err(Halt::End);
@@ -191,8 +191,8 @@ mod tests {
         }
 
         fn scan(mut self) -> Scan {
-            let folder = tempfile::tempdir().unwrap();
-            let (directory, timelines) = (folder.path().into(), vec![(1, Lsn(0))]);
+            let directory = tempfile::tempdir().unwrap();
+            let (directory, timelines) = (directory.path().into(), vec![(1, Lsn(0))]);
             let log = Log { directory, segment_size: SEGMENT as u64, timelines };
             self.0.resize(self.0.len().next_multiple_of(SEGMENT), 0);
             for (number, segment) in self.0.chunks(SEGMENT).enumerate() {

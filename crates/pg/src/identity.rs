@@ -1,0 +1,68 @@
+//! Telling whether two paths lead to one directory.
+//!
+//! Inode numbers prove that only on a local filesystem. Through FUSE or NFS, two directories may
+//! have one number, and one directory may have two.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use crate::error::Result;
+use crate::{files, sys};
+
+/// The `statfs` types of ext4, XFS, tmpfs and F2FS.
+const WITHOUT_SNAPSHOTS: &[u32] = &[0xEF53, 0x5846_5342, 0x0102_1994, 0xF2F5_2010];
+/// Those of Btrfs and ZFS, where a snapshot repeats inode numbers under another device number.
+const WITH_SNAPSHOTS: &[u32] = &[0x9123_683E, 0x2FC1_2FC1];
+/// That of overlayfs, whose numbers may change, but whose locks are the kernel's own.
+const OVERLAY: u32 = 0x794C_7630;
+
+fn filesystem_type(path: &Path) -> u32 {
+    rustix::fs::statfs(path).map_or(0, |filesystem| filesystem.f_type as u32)
+}
+
+/// Whether an inode number names one directory of the filesystem, without its device number.
+pub(crate) fn has_unique_inodes(path: &Path) -> bool {
+    WITHOUT_SNAPSHOTS.contains(&filesystem_type(path))
+}
+
+/// Whether device and inode number together name one directory, for as long as it exists.
+pub(crate) fn has_lasting_inodes(path: &Path) -> bool {
+    let kind = filesystem_type(path);
+    WITHOUT_SNAPSHOTS.contains(&kind) || WITH_SNAPSHOTS.contains(&kind)
+}
+
+/// Whether no other machine can be using the filesystem.
+pub(crate) fn is_local(path: &Path) -> bool {
+    has_lasting_inodes(path) || filesystem_type(path) == OVERLAY
+}
+
+/// Whether two paths certainly lead to one directory. A no does not prove that they are apart;
+/// that takes a [`Marker`].
+pub(crate) fn is_same(one: &Path, other: &Path) -> bool {
+    let numbers = |path| fs::metadata(path).map(|metadata| (metadata.dev(), metadata.ino())).ok();
+    let real = |path| fs::canonicalize(path).ok();
+    numbers(one).is_some_and(|one| numbers(other) == Some(one))
+        && (has_lasting_inodes(one) || real(one).is_some_and(|one| real(other) == Some(one)))
+}
+
+/// An empty file with a random name. Wherever it shows up is the directory that it was put in,
+/// whatever that is now called and however it is mounted.
+pub(crate) struct Marker {
+    name: String,
+}
+
+impl Marker {
+    pub fn put_in(directory: &Path, prefix: &str) -> Result<Self> {
+        let name = format!("{prefix}{}", sys::random_hex(8)?);
+        files::create(&directory.join(&name)).map(|_| Self { name })
+    }
+
+    pub fn is_in(&self, directory: &Path) -> Result<bool> {
+        files::exists(&directory.join(&self.name))
+    }
+
+    pub fn remove_from(&self, directory: &Path) -> Result<()> {
+        files::remove_file(&directory.join(&self.name))
+    }
+}
