@@ -12,16 +12,21 @@ use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 
 use crate::error::{At, Result};
 use crate::files::{self, SCRATCH_PREFIX};
+use crate::sys;
 
 pub(crate) const OTHER_FILESYSTEM: &str = "they are on different filesystems";
 
 /// Why files below `source` cannot share their blocks with files in `destination`, if they cannot.
 pub(crate) fn obstacle(source: &Path, destination: &Path) -> Result<Option<String>> {
     let Some((path, file, size)) = small_file(source, 3) else { return Ok(None) };
-    let probe = unnamed_file(destination)?;
-    let (from, to) = (OpenFile::new(&file, &path), OpenFile::new(&probe, destination));
+    let (trial, trial_path) = trial_file(destination)?;
+    let (from, to) = (OpenFile::new(&file, &path), OpenFile::new(&trial, destination));
     let options = CopyOptions::new().reflink(Reflink::Always);
-    let Err(error) = Job::new().copy_range(from, 0..size, to, 0, &options) else { return Ok(None) };
+    let shared = Job::new().copy_range(from, 0..size, to, 0, &options);
+    // Only now, since some FUSE filesystems forget a file as soon as it has no name.
+    drop(trial);
+    trial_path.iter().try_for_each(|path| files::remove_file(path))?;
+    let Err(error) = shared else { return Ok(None) };
     Ok(Some(match (error.operation(), error.cause(), error.detail()) {
         (Operation::Share, _, Some(detail)) => detail.into(),
         (Operation::Share, Cause::Os(libc::EXDEV), _) => OTHER_FILESYSTEM.into(),
@@ -59,14 +64,15 @@ fn small_file(directory: &Path, depth: u32) -> Option<(PathBuf, File, u64)> {
     })
 }
 
-fn unnamed_file(directory: &Path) -> Result<File> {
+/// An empty file, and its path if it has one.
+fn trial_file(directory: &Path) -> Result<(File, Option<PathBuf>)> {
     let mut options = OpenOptions::new();
     options.write(true).mode(0o600);
     if let Ok(file) = options.clone().custom_flags(libc::O_TMPFILE).open(directory) {
-        return Ok(file);
+        return Ok((file, None));
     }
     // NFS has no `O_TMPFILE`.
-    let path = directory.join(format!("{SCRATCH_PREFIX}{}", std::process::id()));
+    let path = directory.join(format!("{SCRATCH_PREFIX}{}", sys::random_hex(8)?));
     let file = options.create_new(true).open(&path).at("create a file in", directory)?;
-    fs::remove_file(&path).at("remove", &path).map(|()| file)
+    Ok((file, Some(path)))
 }

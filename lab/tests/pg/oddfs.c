@@ -48,7 +48,7 @@ static void *start(struct fuse_conn_info *connection, struct fuse_config *config
 }
 
 static int get_attributes(const char *path, struct stat *found, struct fuse_file_info *file) {
-    if (file ? fstat(file->fh, found) : fstatat(AT(path), found, AT_SYMLINK_NOFOLLOW)) return -errno;
+    if (path ? fstatat(AT(path), found, AT_SYMLINK_NOFOLLOW) : fstat(file->fh, found)) return -errno;
     if (!path || !S_ISDIR(found->st_mode)) return 0;
     if (has_quirk("renumber")) found->st_ino += 1 << 30;
     if (has_quirk("sameinode") && !strcmp(basename(path), "data")) found->st_ino = 256;

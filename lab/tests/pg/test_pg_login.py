@@ -173,7 +173,7 @@ SCHEMA = """
     CREATE MATERIALIZED VIEW kept AS TABLE parted;
     CREATE FUNCTION me() RETURNS name SECURITY DEFINER LANGUAGE sql AS 'SELECT current_user';
     CREATE PROCEDURE nothing(int) LANGUAGE sql AS '';
-    CREATE AGGREGATE rows(*) (sfunc = int8inc, stype = int8);
+    CREATE AGGREGATE rows(*) (sfunc = int8inc, stype = int8, initcond = 0);
     CREATE OPERATOR === (leftarg = int, rightarg = int, function = int4eq);
     CREATE COLLATION plain FROM "C";
     CREATE TEXT SEARCH CONFIGURATION words (COPY = simple);

@@ -54,7 +54,7 @@ def project(site, source):
 @pytest.mark.parametrize("status", [0, 3])
 def test_the_recipe_gives_a_run_its_own_database(site, source, project, status):
     done = site.finish(project.start(f"{project.psql} 'TABLE t'; exit {status}"), status)
-    assert (done.out, source.sql("TABLE t", database="shop")) == ("1|2\n", "1")
+    assert (done.out.splitlines()[1:], source.sql("TABLE t", database="shop")) == (["1|2"], "1")
     project.assert_no_branch_is_left()
 
 

@@ -89,7 +89,8 @@ def test_a_snapshot_with_the_same_numbers_is_not_taken_for_the_branch(
 
 def test_a_server_is_not_stopped_for_having_the_same_inode_number(site, source, odd):
     (site.root / "quirk").write_text("sameinode")
-    first, _ = (site.pg("branch", source.data, odd / name).out.strip() for name in "ab")
+    first = site.pg("branch", source.data, odd / "a").out.strip()
+    site.pg("branch", source.data, odd / "b", "--no-start")
     assert (odd / "a/data").stat().st_ino == (odd / "b/data").stat().st_ino
     site.pg("drop", odd / "b")
     assert site.sql(first, "TABLE t") == "1"

@@ -3,11 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::num::NonZeroU16;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::layout::Layout;
 use super::record::Record;
+use super::settings;
 use crate::client::{encode_name, encode_query_value};
 use crate::error::{Result, bail, describe};
 
@@ -15,13 +17,19 @@ use crate::error::{Result, bail, describe};
 const DEFAULT_PORT: u16 = 5432;
 
 /// The address of the branch's port, if it has one.
-pub(super) fn listen_address(record: &Record) -> Option<IpAddr> {
+fn listen_address(record: &Record) -> Option<IpAddr> {
     let has_port = record.options.port.is_some() || record.options.hands_out_tcp();
     has_port.then(|| record.options.listen.unwrap_or(Ipv4Addr::LOCALHOST.into()))
 }
 
 pub(super) fn port_number(record: &Record) -> u16 {
     record.port().map_or(DEFAULT_PORT, NonZeroU16::get)
+}
+
+/// Configures the data directory `data` to listen at the branch's address.
+pub(super) fn write(layout: Layout<'_>, data: &Path) -> Result<()> {
+    let (listen, port) = (listen_address(layout.record), port_number(layout.record));
+    settings::write_address(data, &layout.socket_directory(), listen, port)
 }
 
 /// Picks a free port for a branch that wants one: its earlier one if possible.

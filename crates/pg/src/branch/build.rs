@@ -29,7 +29,7 @@ pub(super) struct Builder<'a> {
 }
 
 /// The source's files in the staging directory, and what was learnt while they were copied.
-struct Copy {
+struct Copied {
     snapshot: Snapshot,
     source_settings: Settings,
     user: Option<String>,
@@ -57,11 +57,7 @@ impl Builder<'_> {
         let data = layout.staging();
         let chosen =
             settings::choose(&copy.source_settings, &options.settings, options.preload, outcome);
-        let write_address = || {
-            let (listen, port) = (address::listen_address(record), address::port_number(record));
-            settings::write_address(&data, &layout.socket_directory(), listen, port)
-        };
-        write_address()?;
+        address::write(layout, &data)?;
         settings::write(&data, &chosen)?;
         let (mut maintenance, mut catalog) = outcome.phase("recover", |outcome| {
             recovery::recover(layout, &bindir, &copy.snapshot, task, outcome)
@@ -90,15 +86,15 @@ impl Builder<'_> {
             login::set_up(&maintenance, &catalog, record, parent.as_ref(), &mut contents)?;
             maintenance.finish()
         })?;
-        // A private server has written its own.
-        write_address()?;
+        // A private server has replaced the address with its own.
+        address::write(layout, &data)?;
         if chosen.get("fsync").is_none_or(|value| value != "off") {
             outcome.phase("flush", |_| self.flush())?;
         }
         Ok(contents)
     }
 
-    fn copy(&self, parent: Option<&Record>, outcome: &mut Outcome) -> Result<Copy> {
+    fn copy(&self, parent: Option<&Record>, outcome: &mut Outcome) -> Result<Copied> {
         let Self { layout, cluster, task, .. } = *self;
         let mut connection = self.connection.or(&layout.record.options.connection);
         // A branch's socket admits any role, so it is best asked for the one it was made with.
@@ -114,7 +110,7 @@ impl Builder<'_> {
             let copier = Copier { layout, cluster, settings: &source_settings, task };
             let [user, database] =
                 ["user", "dbname"].map(|it| connection.get(it).map(String::from));
-            return Ok(Copy {
+            return Ok(Copied {
                 snapshot: copier.stopped(outcome)?,
                 source_settings,
                 user,
@@ -130,7 +126,7 @@ impl Builder<'_> {
             let mut backup = Backup::prepare(session, cluster, &sys::random_hex(8)?, task)?;
             let copier = Copier { layout, cluster, settings: &source_settings, task };
             let snapshot = copier.running(&mut backup, outcome)?;
-            Ok(Copy { snapshot, source_settings, user, database })
+            Ok(Copied { snapshot, source_settings, user, database })
         })
     }
 

@@ -126,6 +126,12 @@ impl Layout<'_> {
         self.path.join(INIT_SCRIPT)
     }
 
+    /// Stores a copy of the script, for a reset that cannot read the original.
+    pub fn keep_init_script(self) -> Result<()> {
+        let script = self.record.options.init.as_ref();
+        script.map_or(Ok(()), |script| files::replace(&self.init_script(), &script.text))
+    }
+
     pub fn run_lock(self) -> PathBuf {
         self.path.join(RUN_LOCK)
     }

@@ -13,18 +13,15 @@ use super::build::Builder;
 use super::init_script::InitScript;
 use super::layout::{self, Layout};
 use super::locate::locate;
-use super::maintenance::Maintenance;
 use super::options::BranchOptions;
 use super::prune::{self, PruneReason};
-use super::record::{self, Password, Record};
-use super::{address, login, overlap, server, settings, space};
+use super::record::{self, Record};
+use super::{address, overlap, reset, server, space, start};
 use crate::client::Connection;
 use crate::cluster::Cluster;
 use crate::error::{At, Error, Result, bail};
-use crate::files::{self, SCRATCH_PREFIX};
-use crate::identity::Marker;
-use crate::sharing;
 use crate::task::{Outcome, Task};
+use crate::{files, sharing};
 
 /// An independent, writable copy of a cluster, in a directory that offcopy made.
 ///
@@ -118,7 +115,7 @@ impl Branch {
             self.run_lock = Some(prune::hold(self.layout())?.into());
         }
         self.record.write(&self.path)?;
-        self.keep_init_script()?;
+        self.layout().keep_init_script()?;
         let (layout, connection) = (self.layout(), &self.record.options.connection);
         outcome.phase("check", |_| overlap::check_with_markers(layout, cluster))?;
         self.record.contents = Builder { layout, cluster, connection, task }.build(outcome)?;
@@ -126,7 +123,7 @@ impl Branch {
         self.layout().swap()?;
         self.layout().flush()?;
         if !self.record.options.stays_stopped {
-            outcome.phase("start", |_| self.launch(task))?;
+            outcome.phase("start", |_| start::launch(self.layout(), task))?;
         }
         task.check()
     }
@@ -170,48 +167,8 @@ impl Branch {
         task: &Task<'_>,
     ) -> Result<()> {
         let _lock = self.lock()?;
-        let (data, mut started) = (self.layout().complete_data()?, self.clone());
-        let (old, new) = (&self.record.options, &mut started.record.options);
-        new.port = port.map_or(old.port, NonZeroU16::new);
-        new.any_port |= port == Some(0);
-        new.listen = listen.or(old.listen);
-        let moves = started.port() != self.port()
-            || started.record.options.listen != old.listen
-            || started.record.options.hands_out_tcp() != old.hands_out_tcp();
-        if server::is_running(&data) {
-            if moves {
-                bail!(InUse, "{:?} is running; stop it to change its port", self.path);
-            }
-            return Ok(());
-        }
-        let _port = address::reserve_port(&mut started.record)?;
-        if started.record.options.listen != old.listen {
-            // Those of an older branch admit only 127.0.0.1.
-            settings::write_access_rules(&data)?;
-        }
-        if started.record.options.needs_password() && started.record.password.is_none() {
-            started.add_password(task)?;
-        }
-        started.launch(task)?;
-        let is_renamed = self.record.path.as_ref().is_some_and(|path| *path != self.path);
-        let is_changed = moves || is_renamed || started.port() != self.port();
-        *self = started;
-        if is_changed { self.record.write(&self.path) } else { Ok(()) }
-    }
-
-    /// Gives the login of a stopped branch a fresh password.
-    fn add_password(&mut self, task: &Task<'_>) -> Result<()> {
-        let (layout, password) = (self.layout(), Password::random()?);
-        let (data, bindir) = (layout.data(), &self.record.contents.bindir);
-        layout.relink_tablespaces()?;
-        let set = Maintenance::begin(layout, data, bindir, Vec::new(), task).and_then(|it| {
-            it.execute_anywhere(&login::set_password(self.record.login(), &password))?;
-            it.finish()
-        });
-        if set.is_err() {
-            server::stop(&layout.data(), &task.uncancellable())?;
-        }
-        set.map(|()| self.record.password = Some(password))
+        self.record = start::start(self.layout(), port, listen, task)?;
+        Ok(())
     }
 
     /// Disconnects the server's clients and shuts it down cleanly, if it is running.
@@ -239,84 +196,9 @@ impl Branch {
     ) -> Result<Outcome> {
         let (began, mut outcome) = (Instant::now(), Outcome::default());
         let _lock = self.lock()?;
-        let cluster = &Cluster::open(locate(&self.record.source)?)?;
-        if cluster.path.starts_with(&self.path) {
-            bail!(Invalid, "{:?} has taken the place of its own source", self.path);
-        }
-        overlap::check_path(&self.path, cluster)?;
-        overlap::check_with_markers(self.layout(), cluster)?;
-        let mut renewed = self.clone();
-        renewed.record.options.init = match (script, &self.record.options.init) {
-            (None, Some(old)) => Some(old.reread(&self.layout().init_script(), &mut outcome)?),
-            (script, _) => script,
-        };
-        self.layout().remove_unused(task)?;
-        let builder = Builder { layout: renewed.layout(), cluster, connection, task };
-        let built = builder.build(&mut outcome).and_then(|contents| {
-            task.check()?;
-            Ok((contents, Marker::put_in(&self.layout().staging(), SCRATCH_PREFIX)?))
-        });
-        // From here on Ctrl-C would leave the branch stopped, and little is left to do.
-        let task = &task.uncancellable();
-        let replaced = match built {
-            Ok((contents, new_data)) => {
-                renewed.record.contents = contents;
-                let had_data = files::exists(&self.data_directory())?;
-                match self.replace_with(renewed, &new_data, task, &mut outcome) {
-                    Err(error) if had_data && !self.has_old_data(&new_data) => {
-                        let path = &self.path;
-                        return Err(error
-                            .and(format_args!("both the old and the new data stay in {path:?}")));
-                    }
-                    replaced => replaced.and(new_data.remove_from(&self.data_directory())),
-                }
-            }
-            Err(error) => Err(error),
-        };
-        let removed = outcome.phase("remove", |_| self.layout().remove_unused(task));
-        self.layout().remove_spare_socket_directory_if_empty();
+        self.record = reset::reset(self.layout(), connection, script, task, &mut outcome)?;
         outcome.report.progress.elapsed = began.elapsed();
-        replaced.and(removed).map(|()| outcome)
-    }
-
-    /// Puts the staged data in use. If its server does not start, the old data comes back.
-    fn replace_with(
-        &mut self,
-        mut renewed: Self,
-        new_data: &Marker,
-        task: &Task<'_>,
-        outcome: &mut Outcome,
-    ) -> Result<()> {
-        let (layout, state) = (self.layout(), self.state());
-        let is_wanted = state == State::Incomplete && !self.record.options.stays_stopped;
-        server::halt(&layout.data(), task)?;
-        let replaced = layout.swap().and_then(|()| layout.flush()).and_then(|()| {
-            if state == State::Running || is_wanted {
-                let _port = address::reserve_port(&mut renewed.record)?;
-                outcome.phase("start", |_| renewed.launch(task))?;
-            }
-            Ok(())
-        });
-        if let Err(error) = replaced {
-            let undo = || {
-                layout.restore_data()?;
-                if new_data.is_in(&layout.data())? && !files::exists(&layout.set_aside())? {
-                    layout.swap().and_then(|()| layout.flush())?;
-                }
-                let restarts = state == State::Running && self.has_old_data(new_data);
-                if restarts { self.launch(task) } else { Ok(()) }
-            };
-            return Err(undo().err().into_iter().fold(error, Error::and));
-        }
-        *self = renewed;
-        self.keep_init_script()?;
-        self.record.write(&self.path)
-    }
-
-    /// Whether the data directory is certainly there, and not the one that has the marker.
-    fn has_old_data(&self, new_data: &Marker) -> bool {
-        let data = self.data_directory();
-        matches!((files::exists(&data), new_data.is_in(&data)), (Ok(true), Ok(false)))
+        Ok(outcome)
     }
 
     /// Ends the server, and removes the branch's directory and its tablespaces.
@@ -379,22 +261,6 @@ impl Branch {
             }
         }
         layout.restore_data().map(|()| lock)
-    }
-
-    fn keep_init_script(&self) -> Result<()> {
-        let keep = |script: &InitScript| files::replace(&self.layout().init_script(), &script.text);
-        self.record.options.init.as_ref().map_or(Ok(()), keep)
-    }
-
-    fn launch(&self, task: &Task<'_>) -> Result<()> {
-        let (layout, record, data) = (self.layout(), &self.record, self.data_directory());
-        layout.relink_tablespaces()?;
-        layout.make_socket_directory()?;
-        let (listen, port) = (address::listen_address(record), address::port_number(record));
-        settings::write_address(&data, &layout.socket_directory(), listen, port)?;
-        let started = server::start(&record.contents.bindir, &data, &[], &layout.log_file(), task);
-        // The failure to start is the one to report.
-        started.inspect_err(|_| drop(layout.remove_spare_socket_directory(&task.uncancellable())))
     }
 
     /// What it is doing now.

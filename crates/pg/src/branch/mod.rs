@@ -21,11 +21,13 @@ mod overlap;
 mod prune;
 mod record;
 mod recovery;
+mod reset;
 mod server;
 mod settings;
 mod snapshot;
 mod source;
 mod space;
+mod start;
 
 pub use init_script::InitScript;
 pub use lifecycle::{Branch, State};
