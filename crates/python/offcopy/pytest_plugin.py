@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -29,7 +30,6 @@ _PATHS = ("source", "init", "parent", "bindir")
 _SCOPES = ("test", "worker", "session")
 # The key under which the xdist controller tells its workers of the session's branch.
 _SHARED = "offcopy_pg_environ"
-_shared_branch = pytest.StashKey[pg.Branch]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -51,17 +51,18 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     """Runs in the xdist controller, which holds a branch that all workers share."""
-    config = node.config
-    if _scope(config) != "session" or not _option(config, "source"):
-        return
-    if _shared_branch not in config.stash:
-        stack = contextlib.ExitStack()
-        config.add_cleanup(stack.close)
-        try:
-            config.stash[_shared_branch] = stack.enter_context(_branch(config))
-        except pg.BranchError as error:
-            raise pytest.UsageError(str(error)) from None
-    node.workerinput[_SHARED] = dict(config.stash[_shared_branch].environ)
+    if _scope(node.config) == "session" and _option(node.config, "source"):
+        node.workerinput[_SHARED] = dict(_shared_branch(node.config).environ)
+
+
+@functools.cache
+def _shared_branch(config: pytest.Config) -> pg.Branch:
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    try:
+        return stack.enter_context(_branch(config))
+    except pg.BranchError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def _option(config: pytest.Config, name: str) -> str | None:

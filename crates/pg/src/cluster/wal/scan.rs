@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 
 use super::log::{Log, Lsn};
 use crate::cluster::fields::{u16_at, u32_at, u64_at};
-use crate::error::{At, Result};
+use crate::error::{At, Error, Result};
 use crate::task::Task;
 
 /// The smallest segment, so a whole number of pages of any size.
@@ -59,7 +59,7 @@ enum Halt {
     End,
     /// The record was never finished, and the next one begins on the page that was reached.
     Overwritten,
-    Failed(crate::Error),
+    Failed(Error),
 }
 
 type Step<T> = std::result::Result<T, Halt>;
