@@ -73,6 +73,8 @@ def test_a_server_is_verified_through_its_authority(tls, once):
     tls.start("trust")
     assert tls.refusal(f"sslmode=verify-full&sslrootcert={tls.authority}") == ""
     other = self_signed(tls.home / "other")
+    assert tls.refusal("sslrootcert=system", SSL_CERT_FILE=tls.authority) == ""
+    assert "certificate" in tls.refusal("sslrootcert=system", SSL_CERT_FILE=other)
     assert "UnknownIssuer" in tls.refusal(f"sslmode=verify-full&sslrootcert={other}")
 
 

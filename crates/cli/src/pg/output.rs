@@ -34,8 +34,7 @@ impl<'a> Output<'a> {
     /// Prints the JSON object of a command that has no summary, because it copies nothing.
     pub fn print_object(&self, name: &str, items: Vec<Value>) {
         let (errors, count) = (&self.errors, self.errors.len());
-        self.console
-            .print(&json!({ name: items, "errors": errors, "error_count": count }).to_string());
+        self.console.print_json(&json!({ name: items, "errors": errors, "error_count": count }));
     }
 
     /// Prints the summary, and returns the exit status.
