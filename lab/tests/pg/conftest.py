@@ -28,6 +28,11 @@ BUILDS = [Build(name) for name in os.environ["PG_VERSIONS"].split()]
 FILESYSTEMS = os.environ["PG_FILESYSTEMS"].split()
 
 
+def pytest_configure():
+    """A background job ignores this signal, and so would every run that a test starts."""
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
+
 def pytest_generate_tests(metafunc):
     """A test runs with each build on the first filesystem, unless its `site` fixture says more."""
     if "place" not in metafunc.fixturenames:
