@@ -39,7 +39,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Bench:
-    # An ordinary folder, and a tmpfs.
+    # An ordinary directory, and a tmpfs.
     disk: Path
     memory: Path
     clients: dict[str, str]

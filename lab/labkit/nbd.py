@@ -9,6 +9,9 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from labkit.commands import offcopy
 
 KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 _numbers = itertools.count()
@@ -52,8 +55,8 @@ def is_listening(socket: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _server(folder: Path, command: Callable[[Path], list[object]]) -> Iterator[Served]:
-    socket = folder / f"s{next(_numbers)}.sock"
+def _server(directory: Path, command: Callable[[Path], list[object]]) -> Iterator[Served]:
+    socket = directory / f"s{next(_numbers)}.sock"
     with socket.with_suffix(".err").open("wb") as complaints:
         words = [str(word) for word in command(socket)]
         served = Served(socket, subprocess.Popen(words, stderr=complaints))
@@ -72,7 +75,7 @@ def _server(folder: Path, command: Callable[[Path], list[object]]) -> Iterator[S
 
 
 def nbdkit(
-    folder: Path, *arguments: object, log: bool = True
+    directory: Path, *arguments: object, log: bool = True
 ) -> contextlib.AbstractContextManager[Served]:
     def command(socket: Path) -> list[object]:
         head = ["nbdkit", "-f", "--exit-with-parent", "-U", socket]
@@ -80,16 +83,16 @@ def nbdkit(
             return [*head, *arguments]
         return [*head, "--filter=log", *arguments, f"logfile={socket.with_suffix('.log')}"]
 
-    return _server(folder, command)
+    return _server(directory, command)
 
 
-def qemu_nbd(folder: Path, *arguments: object) -> contextlib.AbstractContextManager[Served]:
-    return _server(folder, lambda socket: ["qemu-nbd", "--persistent", "-k", socket, *arguments])
+def qemu_nbd(directory: Path, *arguments: object) -> contextlib.AbstractContextManager[Served]:
+    return _server(directory, lambda socket: ["qemu-nbd", "--persistent", "-k", socket, *arguments])
 
 
-def offcopy_nbd(folder: Path, *arguments: object) -> contextlib.AbstractContextManager[Served]:
+def offcopy_nbd(directory: Path, *arguments: object) -> contextlib.AbstractContextManager[Served]:
     head = [os.environ["OFFCOPY"], "serve", "nbd"]
-    return _server(folder, lambda socket: [*head, *arguments, "--socket", socket])
+    return _server(directory, lambda socket: [*head, *arguments, "--socket", socket])
 
 
 def striped(path: Path, size: int, data: int, hole: int) -> Path:
@@ -110,6 +113,14 @@ def dirty(path: Path, size: int, empty: int = 0) -> Path:
             image.write(b"\xa5" * min(MIB, size - offset))
         image.truncate(size)
     return path
+
+
+def refusal(*arguments: object, status: int = 1, **options: Any) -> str:
+    """What an `offcopy image` says that must end with `status`."""
+    done = offcopy("image", *arguments, **options)
+    if done.returncode != status:
+        raise RuntimeError(f"status {done.returncode}: {done.stderr}")
+    return done.stderr
 
 
 def starts_with(copy: Path, source: Path) -> bool:

@@ -1,15 +1,16 @@
 //! `offcopy image`: copies a disk image between files, block devices, NBD exports and pipes.
 
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use offcopy_core::{Event, Operation};
+use offcopy_core::{Cause, Event, Operation};
 use offcopy_nbd::{Format, ImageCopy, Location, Outcome, Plan, Zeroing};
 use serde_json::json;
 
-use crate::console::units::size;
+use crate::console::units::{parse_rate, size};
 use crate::console::{Console, Extra, describe};
 use crate::shared::Shared;
 use crate::{Invocation, MISUSE, signals};
@@ -19,11 +20,13 @@ SRC and DST are each a file, a block device, - for a pipe, or an NBD URI:
   nbd://HOST[:PORT][/EXPORT]        nbd+unix:///[EXPORT]?socket=PATH
 With nbds or nbds+unix, TLS is required.
 
-A raw file is replaced. Any other destination keeps its size, and its bytes past the source's end.
+A raw file takes the source's size. Any other destination keeps its size, and its bytes past the
+source's end. One that exists is overwritten in place, unless --replace is given.
 
 Examples:
   offcopy image guest.raw nbd://storage/volume7
   offcopy image --from-format qcow2 guest.qcow2 /dev/vg0/guest
+  offcopy image --replace --compress --to-format qcow2 guest.raw backup.qcow2
   zstdcat guest.raw.zst | offcopy image - guest.raw";
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -52,6 +55,22 @@ struct Arguments {
     /// The destination's format; one that does not exist is created in it
     #[arg(long, value_name = "FORMAT", value_parser = format())]
     to_format: Option<Format>,
+    /// Build a new image beside DST and rename it, so that a failure leaves the old one whole
+    #[arg(long)]
+    replace: bool,
+    /// Read DST too and write only the blocks that differ, as to finish an interrupted copy
+    #[arg(long)]
+    update: bool,
+    /// Compress a new qcow2, qcow or vmdk image
+    #[arg(short, long)]
+    compress: bool,
+    /// Set an option of a new image; `qemu-img create -f FORMAT -o help` lists them
+    #[arg(short = 'o', long = "format-option", value_name = "KEY=VALUE")]
+    #[arg(value_delimiter = ',', value_parser = key_and_value)]
+    format_options: Vec<(String, String)>,
+    /// Move at most RATE a second, such as 50M; a bare number is KiB
+    #[arg(long, value_name = "RATE", value_parser = parse_rate)]
+    bwlimit: Option<u64>,
     /// Let an image name other files, such as a backing file, and open them too
     #[arg(long)]
     allow_backing: bool,
@@ -70,7 +89,7 @@ struct Arguments {
     /// Give up on a server that is silent for this long, such as 90s or 5m; 0s waits for ever
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = crate::time::parse)]
     timeout: Duration,
-    /// For nbds: the folder with ca-cert.pem, and perhaps client-cert.pem and client-key.pem
+    /// For nbds: the directory with ca-cert.pem, and perhaps client-cert.pem and client-key.pem
     #[arg(long, value_name = "DIR")]
     tls_certificates: Option<PathBuf>,
     #[command(flatten)]
@@ -83,6 +102,13 @@ fn location() -> impl TypedValueParser<Value = Location> {
 
 fn format() -> impl TypedValueParser<Value = Format> {
     PossibleValuesParser::new(Format::NAMES).try_map(|name| Format::named(&name).ok_or("unknown"))
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text
+        .split_once('=')
+        .ok_or("the form is KEY=VALUE; `qemu-img create -f FORMAT -o help` lists the keys")?;
+    Ok((key.into(), value.into()))
 }
 
 pub fn define() -> clap::Command {
@@ -110,18 +136,25 @@ impl Arguments {
         {
             Some("--tls-certificates needs an nbds or nbds+unix URI")
         } else {
-            None
+            self.settings().conflict()
         }
     }
 
-    fn settings(self) -> ImageCopy {
+    fn settings(&self) -> ImageCopy {
         let zeroing = match self.zero {
             Zero::Auto => Zeroing::Auto,
             Zero::Holes => Zeroing::Holes,
             Zero::Prezero => Zeroing::Prezero,
             Zero::Write => Zeroing::Write,
         };
-        ImageCopy::new(self.source, self.destination)
+        let copy = ImageCopy::new(self.source.clone(), self.destination.clone());
+        self.format_options
+            .iter()
+            .fold(copy, |copy, (key, value)| copy.format_option(key, value))
+            .replace(self.replace)
+            .update(self.update)
+            .compress(self.compress)
+            .bandwidth(self.bwlimit.and_then(NonZeroU64::new))
             .source_format(self.from_format)
             .destination_format(self.to_format)
             .allow_backing(self.allow_backing)
@@ -132,7 +165,7 @@ impl Arguments {
             .workers(self.shared.jobs)
             .window(self.shared.window)
             .timeout(Some(self.timeout).filter(|timeout| !timeout.is_zero()))
-            .tls_certificates(self.tls_certificates)
+            .tls_certificates(self.tls_certificates.clone())
     }
 }
 
@@ -150,10 +183,21 @@ pub fn run(invocation: Invocation) -> u8 {
         Event::Warning(warning) if warning.operation() == Operation::Map => {
             console.complain(&format!("warning: {}; treating it as data", describe(warning)));
         }
+        Event::Warning(warning) if matches!(warning.cause(), Cause::Refused(_)) => {
+            console.complain(&format!("warning: {}", warning.cause()));
+        }
         Event::Warning(warning) => console.complain(&format!("warning: {}", describe(warning))),
         event => console.show(event),
     };
     let outcome = arguments.settings().run(signals::cancel_on_signals(), &show);
+    if outcome.padding > 0 {
+        let bytes = outcome.padding;
+        console.complain(&format!("note: the format cannot have the source's size, so the image ends in {bytes} more bytes of zeros"));
+    }
+    if outcome.partly_overwritten {
+        let remedy = if arguments.replace { "" } else { "; --update finishes the copy" };
+        console.complain(&format!("the destination is now partly overwritten{remedy}"));
+    }
     console.finish(&outcome.report, extra(&outcome))
 }
 
@@ -180,6 +224,9 @@ fn extra(outcome: &Outcome) -> Extra {
             size(zeros.written),
         ));
     }
+    if outcome.unchanged > 0 {
+        extra.lines.push(format!("unchanged: {} of data", size(outcome.unchanged)));
+    }
     extra.lines.extend(outcome.verified.then(|| "verified: every byte is equal".into()));
     let by_way = json!({
         "skipped": zeros.skipped,
@@ -192,6 +239,9 @@ fn extra(outcome: &Outcome) -> Extra {
         ("zeros".into(), by_way),
         ("connections".into(), outcome.report.workers.into()),
         ("verified".into(), outcome.verified.into()),
+        ("unchanged".into(), outcome.unchanged.into()),
+        ("padding".into(), outcome.padding.into()),
+        ("partly_overwritten".into(), outcome.partly_overwritten.into()),
     ]);
     extra
 }

@@ -13,7 +13,7 @@ use crate::{FAILURE, Invocation, MISUSE, signals};
 const MORE: &str = "\
 Without --socket or --listen, it takes its socket from systemd or from nbdcopy's [ ... ].
 Whoever can connect can read and write the image, unless --tls-verify-peer checks them.
-SIGINT or SIGTERM flushes the image and ends the server.
+SIGINT or SIGTERM finishes the requests that have begun, flushes the image and ends the server.
 
 Examples:
   offcopy serve nbd guest.raw --socket /run/guest.sock
@@ -32,10 +32,10 @@ struct Arguments {
     /// Refuse every change
     #[arg(long, short)]
     read_only: bool,
-    /// Require TLS, with server-cert.pem and server-key.pem from this folder
+    /// Require TLS, with server-cert.pem and server-key.pem from this directory
     #[arg(long, value_name = "DIR")]
     tls_certificates: Option<PathBuf>,
-    /// Admit only clients with a certificate from the folder's ca-cert.pem
+    /// Admit only clients with a certificate from the directory's ca-cert.pem
     #[arg(long, requires = "tls_certificates")]
     tls_verify_peer: bool,
 }

@@ -88,7 +88,7 @@ impl From<Rejection> for Fault {
         let errno = known.map_or(Errno::INVAL, |(_, errno)| *errno);
         match message.trim() {
             "" => Self::new(errno, "reported by the server"),
-            words => Self::new(errno, format!("the server says: {words}")),
+            text => Self::new(errno, format!("the server says: {text}")),
         }
     }
 }

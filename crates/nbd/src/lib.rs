@@ -8,8 +8,8 @@
 //! use offcopy_core::Cancel;
 //! use offcopy_nbd::{ImageCopy, Listener, Location, Server, ServerOptions};
 //!
-//! # let folder = tempfile::tempdir()?;
-//! # let (guest, backup) = (folder.path().join("guest.raw"), folder.path().join("backup.raw"));
+//! # let directory = tempfile::tempdir()?;
+//! # let (guest, backup) = (directory.path().join("guest.raw"), directory.path().join("backup.raw"));
 //! # std::fs::write(&guest, [7; 4096])?;
 //! let server = Server::open(&guest, &ServerOptions::new().read_only(true))?;
 //! let listener = Listener::bind(&"127.0.0.1:0".parse()?)?;
@@ -28,35 +28,27 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! The modules, each using only those before it: `mutex` and `sys`; `wire`, the protocol without
+//! I/O; `uri`; `fault`; `disk` and `net`; `client` and `server`; `image`.
+//!
 //! The process must ignore `SIGPIPE`, as Rust programs do by default.
 
 #![deny(missing_docs)]
 
 mod client;
+#[cfg(test)]
+mod codec_tests;
 mod disk;
 mod fault;
 mod image;
+mod mutex;
 mod net;
 mod server;
 mod sys;
 mod uri;
 mod wire;
 
-#[cfg(test)]
-#[path = "wire/exercise.rs"]
-mod exercise;
-#[cfg(test)]
-#[path = "wire/properties.rs"]
-mod properties;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use image::{Format, ImageCopy, Location, Outcome, Plan, Zeroing, Zeros};
 pub use net::Listener;
 pub use server::{Server, ServerOptions};
 pub use uri::{Address, ParseError};
-
-/// Locks a mutex. A panic elsewhere ends the work anyway, so poison carries no news.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -51,6 +51,14 @@ pub fn write_out(fd: BorrowedFd<'_>, range: &Range<u64>) -> Result<()> {
     check(unsafe { libc::sync_file_range(fd.as_raw_fd(), start, len, libc::SYNC_FILE_RANGE_WRITE) })
 }
 
+/// How many bytes a TCP socket has been given that its peer has not acknowledged.
+pub fn unacknowledged_bytes(socket: BorrowedFd<'_>) -> Result<usize> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: the request writes one `int`, and `bytes` is one that outlives the call.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })?;
+    Ok(bytes as usize)
+}
+
 /// A copy of descriptor 3, which is where socket activation puts its socket.
 pub fn first_passed_descriptor() -> Result<OwnedFd> {
     // SAFETY: the call takes no pointer, and fails if the descriptor is not open.

@@ -140,14 +140,11 @@ impl Uri {
 }
 
 fn decode(text: &str) -> Result<Vec<u8>, String> {
-    let mut bytes = text.bytes();
-    let mut decoded = Vec::new();
-    while let Some(byte) = bytes.next() {
-        let mut digit = || char::from(bytes.next()?).to_digit(16);
-        let escaped = (byte == b'%').then(|| Some((digit()? * 16 + digit()?) as u8));
-        decoded.push(escaped.unwrap_or(Some(byte)).ok_or("a '%' must be written as %25")?);
+    let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    match text.split('%').skip(1).all(is_escape) {
+        true => Ok(percent_encoding::percent_decode_str(text).collect()),
+        false => Err("a '%' must be written as %25".into()),
     }
-    Ok(decoded)
 }
 
 fn decode_text(text: &str) -> Result<String, String> {

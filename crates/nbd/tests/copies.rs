@@ -74,7 +74,7 @@ fn a_server_that_cannot_verify_its_clients_does_not_start() {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 40,
+        cases: 64,
         rng_seed: RngSeed::Fixed(10809),
         failure_persistence: None,
         max_shrink_iters: 50,
@@ -87,12 +87,18 @@ proptest! {
         (from_server, to_server) in select(&[(false, true), (true, true), (true, false), (false, false)][..]),
         zeroing in prop_oneof![Just(Zeroing::Auto), select(&[Zeroing::Holes, Zeroing::Prezero, Zeroing::Write][..])],
         (allocated, ignore_extents, verify) in any::<(bool, bool, bool)>(),
+        (update, replace, is_alike) in any::<(bool, bool, bool)>(),
     ) {
         let scratch = tempfile::tempdir().unwrap();
         let (from, to) = (scratch.path().join("from"), scratch.path().join("to"));
         let mut expected = make(&from, &source, 0, 0);
         let size = expected.len();
-        let former = make(&to, &former, 0xff, size);
+        let update = update && zeroing != Zeroing::Prezero;
+        let replace = replace && !update && !to_server;
+        // With one salt and a common start, the two images agree in part.
+        let shared = if is_alike { &source[..source.len() / 2] } else { &[] };
+        let least = if to_server { size } else { 0 };
+        let former = make(&to, &[shared, &former].concat(), if is_alike { 0 } else { 0xff }, least);
         if to_server {
             expected.extend_from_slice(&former[size..]);
         }
@@ -100,7 +106,7 @@ proptest! {
             reach(&to, to_server, |to| {
                 let copy = ImageCopy::new(from, to).zeroing(zeroing).allocated(allocated);
                 let copy = copy.verify(verify).ignore_extents(ignore_extents).timeout(None);
-                copy.run(&Cancel::new(), &|_| {})
+                copy.update(update).replace(replace).run(&Cancel::new(), &|_| {})
             })
         });
         prop_assert!(report.is_success(), "{:?}", report.errors);

@@ -50,25 +50,25 @@ def loop(stack):
 
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
-    """certificates(name) gives a folder with an authority of its own, a server and a client."""
+    """certificates(name) gives a directory with an authority of its own, a server and a client."""
 
     @functools.cache
     def certificates(name="trusted"):
-        folder = tmp_path_factory.mktemp(name)
+        directory = tmp_path_factory.mktemp(name)
 
         def issue(role, *extensions, signer=()):
-            key, certificate = folder / f"{role}-key.pem", folder / f"{role}-cert.pem"
+            key, certificate = directory / f"{role}-key.pem", directory / f"{role}-cert.pem"
             run("openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", key)
             added = [word for extension in extensions for word in ("-addext", extension)]
             request = ["req", "-x509", "-config", "/dev/null", "-subj", f"/CN={name} {role}"]
             run("openssl", *request, "-key", key, "-out", certificate, *added, *signer)
 
         issue("ca", "basicConstraints=critical,CA:true", "keyUsage=keyCertSign")
-        signer = ["-CA", folder / "ca-cert.pem", "-CAkey", folder / "ca-key.pem"]
+        signer = ["-CA", directory / "ca-cert.pem", "-CAkey", directory / "ca-key.pem"]
         leaf = ["basicConstraints=CA:false", "keyUsage=digitalSignature,keyEncipherment"]
         names = "subjectAltName=DNS:localhost,IP:127.0.0.1"
         issue("server", *leaf, "extendedKeyUsage=serverAuth", names, signer=signer)
         issue("client", *leaf, "extendedKeyUsage=clientAuth", signer=signer)
-        return folder
+        return directory
 
     return certificates

@@ -9,14 +9,8 @@ from pathlib import Path
 import pytest
 
 from labkit.commands import offcopy, report
-from labkit.nbd import KIB, MIB, dirty, starts_with, striped
+from labkit.nbd import KIB, MIB, dirty, refusal, starts_with, striped
 from labkit.storage import mounted, power_cut, run
-
-
-def refusal(*arguments, status=1, **options):
-    done = offcopy("image", *arguments, **options)
-    assert done.returncode == status, done.stderr
-    return done.stderr
 
 
 def convert(source, target, kind="qcow2", *options):

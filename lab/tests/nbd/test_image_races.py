@@ -64,10 +64,11 @@ def test_a_source_that_changes_fails_the_copy(destination, change, image, target
         server = nbdkit("eval", "get_size=echo 32M", "pread=exit 1", "zero=true", write)
         copy = start(stack, "offcopy", "image", "--window=1", image, server.uri, **pipes)
     said = copy.communicate(timeout=120)[1].decode()
-    assert (copy.returncode, said) == (
-        1,
-        f"offcopy image: cannot read '{image}': it changed meanwhile\n",
-    )
+    expected = f"offcopy image: cannot read '{image}': it changed meanwhile\n"
+    if destination != "pipe":
+        expected += "offcopy image: the destination is now partly overwritten; "
+        expected += "--update finishes the copy\n"
+    assert (copy.returncode, said) == (1, expected)
 
 
 def test_every_connection_goes_to_the_first_ones_address(scratch, stack):

@@ -21,7 +21,7 @@ LIMITS = ["--nofile=12", "--nproc=2", "--nproc=3", f"--data={96 * MIB}"]
 
 @pytest.fixture
 def limited(scratch, stack):
-    """limited(limit, argument, ...) starts offcopy as the owner of the scratch folder."""
+    """limited(limit, argument, ...) starts offcopy as the owner of the scratch directory."""
     program = shutil.copy(os.environ["OFFCOPY"], scratch)
 
     def limited(limit, *arguments):

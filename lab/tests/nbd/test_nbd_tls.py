@@ -10,38 +10,38 @@ from labkit.nbd import starts_with
 from labkit.storage import run
 
 
-def secure(server, folder=None, more=""):
-    certificates = f"&tls-certificates={folder}" if folder else ""
+def secure(server, directory=None, more=""):
+    certificates = f"&tls-certificates={directory}" if directory else ""
     return server.uri.replace("nbd+", "nbds+") + certificates + more
 
 
 @pytest.mark.parametrize("kind", ["nbdkit", "qemu-nbd", "offcopy"])
 def test_the_client_copies_both_ways(kind, image, target, scratch, certificates, request):
-    folder = certificates()
-    checked = [f"--tls-certificates={folder}", "--tls-verify-peer"]
+    directory = certificates()
+    checked = [f"--tls-certificates={directory}", "--tls-verify-peer"]
     if kind == "qemu-nbd":
-        credentials = f"--object=tls-creds-x509,id=tls,endpoint=server,dir={folder}"
+        credentials = f"--object=tls-creds-x509,id=tls,endpoint=server,dir={directory}"
         arguments = ["qemu_nbd", credentials, "--tls-creds=tls", "--shared=4", "-f", "raw"]
     elif kind == "nbdkit":
         arguments = ["nbdkit", "--tls=require", *checked, "file"]
     else:
         arguments = ["serve", *checked]
     server = request.getfixturevalue(arguments[0])(*arguments[1:], target)
-    report("image", image, secure(server, folder))
-    report("image", f"--tls-certificates={folder}", secure(server), scratch / "back")
+    report("image", image, secure(server, directory))
+    report("image", f"--tls-certificates={directory}", secure(server), scratch / "back")
     assert starts_with(scratch / "back", image)
     assert "requires TLS" in offcopy("image", image, server.uri).stderr
 
 
 def test_the_peers_use_the_server(image, target, scratch, certificates, serve):
-    folder = certificates()
-    server = serve(f"--tls-certificates={folder}", "--tls-verify-peer", target)
-    uri = secure(server, folder)
+    directory = certificates()
+    server = serve(f"--tls-certificates={directory}", "--tls-verify-peer", target)
+    uri = secure(server, directory)
     assert "with TLS" in run("nbdinfo", uri)
     run("nbdcopy", image, uri)
     run("nbdcopy", uri, scratch / "back")
     assert starts_with(scratch / "back", image)
-    credentials = ["--object", f"tls-creds-x509,id=tls,endpoint=client,dir={folder}"]
+    credentials = ["--object", f"tls-creds-x509,id=tls,endpoint=client,dir={directory}"]
     export = f"driver=nbd,path={server.socket},tls-creds=tls,tls-hostname=localhost"
     script = ["-c", "write -P 9 1 3M", "-c", "read -P 9 1 3M"]
     assert "fail" not in run("qemu-io", *credentials, *script, "--image-opts", export)
@@ -74,17 +74,17 @@ def test_a_server_is_checked_unless_that_is_waived(image, target, certificates, 
 
 def test_a_client_is_checked_on_request(image, target, certificates, serve):
     server = serve(f"--tls-certificates={certificates()}", "--tls-verify-peer", target)
-    for folder in None, certificates("other"):
-        assert offcopy("image", image, secure(server, folder, "&tls-verify-peer=0")).returncode == 1
+    for directory in None, certificates("other"):
+        assert offcopy("image", image, secure(server, directory, "&tls-verify-peer=0")).returncode == 1
     assert not starts_with(target, image)
 
 
 def test_pem_files_may_come_from_windows_but_not_be_empty(image, scratch, certificates, serve):
-    folder = shutil.copytree(certificates(), scratch / "saved")
-    for file in folder.iterdir():
+    directory = shutil.copytree(certificates(), scratch / "saved")
+    for file in directory.iterdir():
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
-    server = serve(f"--tls-certificates={folder}", "--tls-verify-peer", image)
-    report("image", secure(server, folder), scratch / "copy")
-    (folder / "client-key.pem").write_text("")
-    done = offcopy("image", secure(server, folder), scratch / "copy")
+    server = serve(f"--tls-certificates={directory}", "--tls-verify-peer", image)
+    report("image", secure(server, directory), scratch / "copy")
+    (directory / "client-key.pem").write_text("")
+    done = offcopy("image", secure(server, directory), scratch / "copy")
     assert "client-key.pem" in done.stderr and "no unencrypted private key" in done.stderr

@@ -19,15 +19,16 @@ from labkit.storage import mounted, power_cut, run
 
 READ, WRITE, FLUSH, TRIM, CACHE, ZERO, STATUS = 0, 1, 3, 4, 5, 6, 7
 FUA, NO_HOLE, FAST = 1, 2, 16
-EPERM, EIO, EINVAL, ENOSPC, ENOTSUP = 1, 5, 22, 28, 95
+EPERM, EIO, EINVAL, ENOSPC, ENOTSUP, ESHUTDOWN = 1, 5, 22, 28, 95, 108
 
 
 class Client:
     """Uses simple replies, as the kernel does."""
 
     def __init__(self, server, go=True):
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.connect(str(server.socket))
+        is_port = isinstance(server, int)
+        self.socket = socket.socket(socket.AF_INET if is_port else socket.AF_UNIX)
+        self.socket.connect(("127.0.0.1", server) if is_port else str(server.socket))
         self.socket.settimeout(120)
         self.receive = self.socket.makefile("rb").read
         assert self.receive(18) == b"NBDMAGICIHAVEOPT\0\3"
@@ -201,6 +202,29 @@ def test_nothing_follows_a_reply_that_was_cut_short(target, serve):
     assert server.process.wait(60) == 0
     received += client.receive()
     assert len(received) < 16 * MIB and set(received[16:]) == {0xA5}
+
+
+@pytest.mark.parametrize("over_tcp", [False, True])
+def test_sigterm_lets_the_messages_under_way_finish(over_tcp, target, serve, stack):
+    if over_tcp:
+        words = ["offcopy", "serve", "nbd", "--listen=0", target]
+        process = stack.enter_context(subprocess.Popen(words, stdout=subprocess.PIPE))
+        stack.callback(process.kill)
+        server = int(process.stdout.readline().rsplit(b":")[-1])
+    else:
+        server = serve(target)
+        process = server.process
+    reader, writer, idle = (Client(server) for _ in range(3))
+    assert reader.call(READ, 0, 16 * MIB) == 0
+    reader.send(READ, 0, 512)
+    writer.send(WRITE, 16 * MIB, MIB, data=b"x" * (MIB - 1))
+    wait_until(lambda: target.read_bytes()[16 * MIB] == ord("x"), "the first piece")
+    process.terminate()
+    assert idle.is_dropped()
+    writer.socket.sendall(b"x")
+    assert writer.receive() == struct.pack(">IIQ", 0x67446698, 0, 7)
+    assert reader.receive() == b"\xa5" * (16 * MIB) + struct.pack(">IIQ", 0x67446698, ESHUTDOWN, 7)
+    assert process.wait(60) == 0 and target.read_bytes()[16 * MIB :] == b"x" * MIB
 
 
 def test_a_simple_reply_that_fails_midway_ends_its_connection(target, serve):

@@ -2,11 +2,11 @@
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../../src/wire/exercise.rs"]
-mod exercise;
+#[path = "../../src/codec_tests/invariants.rs"]
+mod invariants;
 #[path = "../../src/uri.rs"]
 mod uri;
 #[path = "../../src/wire/mod.rs"]
 mod wire;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| exercise::everything(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| invariants::everything(bytes));

@@ -5,60 +5,74 @@
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offcopy_core::Cause;
 use rustix::event::PollFlags;
+use rustix::io::Errno;
 
-use super::{Remote, Terms};
+use super::handshake::{self, Negotiated};
+use super::remote::Remote;
 use crate::fault::Result;
-use crate::lock;
-use crate::net::{self, Stream};
+use crate::mutex::lock;
+use crate::net::{self, Deadline, Stream};
 use crate::wire::replies::{Completion, Replies};
 use crate::wire::transmission::{Request, command};
 
-/// Enough for all the short replies that can be waiting. Data goes around this buffer.
+/// Enough for all the short replies that can be waiting. Data is not read through it.
 const READ_AHEAD: usize = 4096;
 /// How long a connection that is given up waits for its replies. nbdkit 1.32 can abort if a
 /// client leaves with requests in flight.
-const FAREWELL: Duration = Duration::from_millis(500);
+const DISCONNECT_GRACE: Duration = Duration::from_millis(500);
 
 pub struct Connection {
     pub remote: Arc<Remote>,
-    pub terms: Terms,
+    pub negotiated: Negotiated,
     /// Added to the timeout, for requests that give the server much to do.
-    pub extra_patience: Duration,
+    pub extra_timeout: Duration,
     stream: Stream,
     replies: Replies,
     completed: VecDeque<Completion>,
     read_ahead: Box<[u8; READ_AHEAD]>,
     unread: Range<usize>,
     next_cookie: u64,
-    /// Whether both directions are known to be in step, so that a farewell would be understood.
-    intact: bool,
-    leaving_since: Option<Instant>,
+    /// Whether no message has been cut short, so that the server would understand another.
+    in_sync: bool,
+    closing_since: Option<Instant>,
 }
 
 impl Connection {
-    pub(super) fn new(remote: Arc<Remote>, stream: Stream, terms: Terms) -> Self {
-        Self {
-            remote,
-            terms,
-            extra_patience: Duration::ZERO,
+    /// Connects and negotiates, all within `timeout`.
+    pub fn open(remote: &Arc<Remote>, timeout: Option<Duration>) -> Result<Self> {
+        let deadline = Deadline::new(&remote.cancel, timeout);
+        Self::negotiate(remote, remote.connect(deadline)?, deadline)
+    }
+
+    pub fn negotiate(
+        remote: &Arc<Remote>,
+        mut stream: Stream,
+        deadline: Deadline<'_>,
+    ) -> Result<Self> {
+        let negotiated = handshake::negotiate(&mut stream, remote, deadline)?;
+        Ok(Self {
+            remote: remote.clone(),
+            negotiated,
+            extra_timeout: Duration::ZERO,
             stream,
-            replies: Replies::new(terms.structured, terms.context),
+            replies: Replies::new(negotiated.structured, negotiated.context),
             completed: VecDeque::new(),
             read_ahead: Box::new([0; READ_AHEAD]),
             unread: 0..0,
             next_cookie: 1,
-            intact: true,
-            leaving_since: None,
-        }
+            in_sync: true,
+            closing_since: None,
+        })
     }
 
     /// The requests whose completions have not been taken.
-    pub fn in_flight(&self) -> usize {
+    fn in_flight(&self) -> usize {
         self.replies.unanswered().len() + self.completed.len()
     }
 
@@ -74,47 +88,104 @@ impl Connection {
         range: Range<u64>,
         data: &[u8],
     ) -> Result<u64> {
+        let request = self.register(command, flags, range);
+        let was_in_sync = std::mem::replace(&mut self.in_sync, false);
+        self.send_bytes(&request.encode(), data)?;
+        self.in_sync = was_in_sync;
+        Ok(request.cookie)
+    }
+
+    /// Sends a write of `data`, which has just been read from the same `range` of `file`. Without
+    /// TLS the socket gets the file's cached pages, which saves allocating and filling new ones.
+    pub fn write_cached(
+        &mut self,
+        flags: u16,
+        range: Range<u64>,
+        data: &[u8],
+        file: BorrowedFd<'_>,
+    ) -> Result<u64> {
+        if self.stream.is_encrypted() {
+            return self.send(command::WRITE, flags, range, data);
+        }
+        let request = self.register(command::WRITE, flags, range.clone());
+        let was_in_sync = std::mem::replace(&mut self.in_sync, false);
+        self.send_bytes(&request.encode(), &[])?;
+        let mut at = range.start;
+        while at < range.end {
+            let left = (range.end - at) as usize;
+            match rustix::fs::sendfile(&self.stream, file, Some(&mut at), left) {
+                Ok(1..) => {}
+                Err(Errno::AGAIN | Errno::INTR) => self.wait_to_send()?,
+                // The rest comes from memory, which also reports a connection that has failed.
+                Ok(0) | Err(_) => break,
+            }
+        }
+        self.send_bytes(&[], &data[(at - range.start) as usize..])?;
+        self.in_sync = was_in_sync;
+        Ok(request.cookie)
+    }
+
+    fn register(&mut self, command: u16, flags: u16, range: Range<u64>) -> Request {
         let (cookie, len) = (self.next_cookie, (range.end - range.start) as u32);
         self.next_cookie += 1;
         let request = Request { flags, command, cookie, offset: range.start, len };
         self.replies.expect(request);
-        let header = request.encode();
-        let mut parts = &mut [IoSlice::new(&header), IoSlice::new(data)][..];
-        let was_intact = std::mem::replace(&mut self.intact, false);
-        while !self.stream.try_write(&mut parts).or_else(|fault| self.last_words(fault))? {
-            if self.wait(PollFlags::IN | PollFlags::OUT)?.contains(PollFlags::IN) {
-                while self.receive()? {}
-            }
-        }
-        self.intact = was_intact;
-        Ok(cookie)
+        request
     }
 
-    /// A server that hangs up may have said why first.
-    fn last_words(&mut self, fault: crate::fault::Fault) -> Result<bool> {
+    fn send_bytes(&mut self, head: &[u8], body: &[u8]) -> Result<()> {
+        let mut parts = &mut [IoSlice::new(head), IoSlice::new(body)][..];
+        while !self.stream.try_write(&mut parts).or_else(|fault| self.explain_hang_up(fault))? {
+            self.wait_to_send()?;
+        }
+        Ok(())
+    }
+
+    fn wait_to_send(&mut self) -> Result<()> {
+        if self.wait(PollFlags::IN | PollFlags::OUT)?.contains(PollFlags::IN) {
+            while self.receive()? {}
+        }
+        Ok(())
+    }
+
+    /// Fails with the error that the server sent before it hung up, or else with `fault`.
+    fn explain_hang_up(&mut self, fault: crate::fault::Fault) -> Result<bool> {
         while let Ok(true) = self.receive() {}
         let said = self.completed.iter().find_map(|completion| completion.rejection.clone());
         Err(said.map_or(fault, Into::into))
     }
 
-    /// Waits for the completion of the request with this cookie, or with `None` of any.
-    pub fn complete(&mut self, cookie: Option<u64>) -> Result<Completion> {
-        let wanted = |done: &Completion| cookie.is_none_or(|cookie| done.request.cookie == cookie);
+    /// Waits for the completion of any request that is `wanted`.
+    pub fn complete(&mut self, wanted: impl Fn(&Request) -> bool) -> Result<Completion> {
         loop {
-            let found = self.completed.iter().position(wanted);
+            let found = self.completed.iter().position(|done| wanted(&done.request));
             if let Some(completion) = found.and_then(|index| self.completed.remove(index)) {
                 return Ok(completion);
             }
-            if !self.receive().inspect_err(|_| self.intact = false)? {
-                self.wait(PollFlags::IN)?;
-            }
+            self.receive_or_wait()?;
         }
+    }
+
+    /// Waits until a request is complete, and leaves its completion to be taken. `None` if no
+    /// request is in flight.
+    pub fn first_completed(&mut self) -> Result<Option<Request>> {
+        while self.completed.is_empty() && self.in_flight() > 0 {
+            self.receive_or_wait()?;
+        }
+        Ok(self.completed.front().map(|done| done.request))
+    }
+
+    fn receive_or_wait(&mut self) -> Result<()> {
+        if !self.receive().inspect_err(|_| self.in_sync = false)? {
+            self.wait(PollFlags::IN)?;
+        }
+        Ok(())
     }
 
     /// Sends a request without a payload and waits for it.
     pub fn call(&mut self, command: u16, flags: u16, range: Range<u64>) -> Result<Completion> {
         let cookie = self.send(command, flags, range, &[])?;
-        self.complete(Some(cookie))
+        self.complete(|request| request.cookie == cookie)
     }
 
     /// Takes some bytes from the server, and says whether there were any.
@@ -145,31 +216,32 @@ impl Connection {
         let since = Instant::now();
         loop {
             if self.remote.cancel.is_cancelled() {
-                self.leaving_since = Some(*self.remote.cancelled_at.get_or_init(Instant::now));
+                self.closing_since = Some(*self.remote.cancelled_at.get_or_init(Instant::now));
             }
-            if self.leaving_since.is_some_and(|leaving| leaving.elapsed() > FAREWELL) {
+            if self.closing_since.is_some_and(|leaving| leaving.elapsed() > DISCONNECT_GRACE) {
                 return Err(Cause::Stopped.into());
             }
             let ready = net::ready(&self.stream, events)?;
             if !ready.is_empty() {
                 return Ok(ready);
             }
-            let patience = self.remote.timeout.map(|time| time.saturating_add(self.extra_patience));
+            let timeout = self.remote.timeout.map(|time| time.saturating_add(self.extra_timeout));
             let silent_for = since.max(*lock(&self.remote.last_heard)).elapsed();
-            if let Some(patience) = patience.filter(|patience| silent_for >= *patience) {
-                self.intact = false;
-                return Err(net::silence(patience));
+            if let Some(timeout) = timeout.filter(|timeout| silent_for >= *timeout) {
+                self.in_sync = false;
+                return Err(net::timed_out(timeout));
             }
         }
     }
 }
 
-/// Leaving is a courtesy: whatever matters has been acknowledged before, or has failed.
+/// Disconnects in good order if it can. A failure here loses nothing: every request that matters
+/// has been acknowledged before, or has already failed the copy.
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.leaving_since.get_or_insert_with(Instant::now);
-        while self.intact && self.in_flight() > 0 && self.complete(None).is_ok() {}
-        if self.intact {
+        self.closing_since.get_or_insert_with(Instant::now);
+        while self.in_sync && self.in_flight() > 0 && self.complete(|_| true).is_ok() {}
+        if self.in_sync {
             let _ = self.send(command::DISCONNECT, 0, 0..0, &[]);
         }
         self.stream.shut_down();

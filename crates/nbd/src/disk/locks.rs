@@ -1,4 +1,4 @@
-//! Keeping off an image that is in use, and keeping others off ours.
+//! Advisory locks: refusing an image that is in use, and marking one that offcopy uses.
 //!
 //! qemu takes a shared lock on byte 100 + N for each right N that it uses, and on byte 200 + N
 //! for each that it denies to others. Some other hypervisors lock the whole file, with `fcntl`
@@ -9,7 +9,6 @@ use std::os::fd::BorrowedFd;
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
-use super::Access;
 use crate::fault::{Fault, Result};
 use crate::sys;
 
@@ -19,11 +18,18 @@ const READ: u8 = 0;
 const WRITE: u8 = 1;
 const RESIZE: u8 = 3;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
 fn locked() -> Fault {
     Fault::new(Errno::BUSY, "it is locked by a running guest or another program")
 }
 
-/// Only looks, and must come before [`claim`]: NFS makes this lock one of the other kind.
+/// Fails if another program holds a conflicting `flock`. It must come before [`claim`], because
+/// NFS turns `flock` into an `fcntl` lock, which would collide with those.
 pub fn check_flock(fd: BorrowedFd<'_>, access: Access) -> Result<()> {
     let kind = match access {
         Access::Read => FlockOperation::NonBlockingLockShared,
@@ -36,7 +42,8 @@ pub fn check_flock(fd: BorrowedFd<'_>, access: Access) -> Result<()> {
     }
 }
 
-/// Takes the locks first and then looks, so that of two rivals at least one sees the other.
+/// Takes qemu's locks and then checks for conflicts. In this order, of two programs that start
+/// together at least one sees the other.
 pub fn claim(fd: BorrowedFd<'_>, access: Access) -> Result<()> {
     let writes = (access == Access::Write).then_some(USES + WRITE);
     let mut bytes = [USES + READ, DENIES + WRITE, DENIES + RESIZE].into_iter().chain(writes);

@@ -12,7 +12,8 @@ use rustix::io::Errno;
 
 use crate::fault::{Fault, Result};
 
-/// What this user cannot see is `None`. A lack of resources is no such evidence, and fails.
+/// Turns a failure into `None`, as for a file that this user may not read. Running out of
+/// descriptors or memory stays an error, because it could hide a mount.
 fn if_visible<T>(outcome: io::Result<T>) -> Result<Option<T>> {
     match outcome.as_ref().err().and_then(Errno::from_io_error) {
         Some(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => Err(errno.into()),
@@ -20,7 +21,7 @@ fn if_visible<T>(outcome: io::Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// Whether `block`, a device's folder in sysfs, is that of a loop device for `file`.
+/// Whether `block`, a device's directory in sysfs, is that of a loop device for `file`.
 fn loops_to(block: &Path, file: &Metadata) -> Result<bool> {
     let name = if_visible(fs::read(block.join("loop/backing_file")))?;
     let backing = name.and_then(|name| fs::metadata(OsStr::from_bytes(name.trim_ascii_end())).ok());
@@ -30,8 +31,8 @@ fn loops_to(block: &Path, file: &Metadata) -> Result<bool> {
 /// Whether `device` is a loop device for `file`, or a partition of one.
 pub fn is_behind(file: &Metadata, device: &Metadata) -> bool {
     let block = format!("/sys/dev/block/{}:{}", major(device.rdev()), minor(device.rdev()));
-    // Without a descriptor for this, there is none for the images either.
-    let is_loop = |folder| loops_to(&Path::new(&block).join(folder), file).unwrap_or(false);
+    // If descriptors have run out, opening the images fails next, so nothing is harmed.
+    let is_loop = |directory| loops_to(&Path::new(&block).join(directory), file).unwrap_or(false);
     device.file_type().is_block_device() && (is_loop(".") || is_loop(".."))
 }
 

@@ -7,11 +7,11 @@ use offcopy_core::Cause;
 use offcopy_core::unstable::sys;
 use rustix::io::Errno;
 
-use super::Disk;
+use super::file::Disk;
 use crate::fault::Result;
-use crate::lock;
+use crate::mutex::lock;
 
-/// A stretch of an image in one state. It begins where the one before it ends.
+/// A range of an image in one state. It begins where the one before it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
     pub end: u64,
@@ -22,7 +22,7 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// What may always be said of a stretch.
+    /// An extent of data, which is a safe description of any range.
     pub fn data(end: u64) -> Self {
         Self { end, hole: false, zero: false }
     }

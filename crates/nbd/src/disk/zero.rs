@@ -7,7 +7,7 @@ use offcopy_core::{Cancel, Cause};
 use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, fstat, major, minor};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::Disk;
+use super::file::Disk;
 use crate::fault::Result;
 
 const PUNCH: FallocateFlags = FallocateFlags::PUNCH_HOLE.union(FallocateFlags::KEEP_SIZE);
@@ -16,6 +16,13 @@ const ZERO: FallocateFlags = FallocateFlags::ZERO_RANGE;
 const SLOW_PIECE: u64 = 32 << 20;
 
 pub static ZEROS: [u8; 256 << 10] = [0; 256 << 10];
+
+/// Whether every byte is zero. The comparison is the C library's `memcmp`, which uses the widest
+/// vectors that the processor has and stops at the first difference.
+pub fn is_zero(bytes: &[u8]) -> bool {
+    // One page of zeros stays in the fastest cache.
+    bytes.chunks(4096).all(|page| page == &ZEROS[..page.len()])
+}
 
 /// Cuts `range` into parts of at most `len` bytes.
 pub fn pieces(range: Range<u64>, len: u64) -> impl Iterator<Item = Range<u64>> {
@@ -56,7 +63,8 @@ impl Disk {
         if allocated || self.sectors(range) != *range || is_first && !self.device_zeroes() {
             return Ok(false);
         }
-        // A loop device says that it can until it has tried. The old bytes must outlive that try.
+        // A loop device claims to punch holes until a try has failed. Flush before the first try,
+        // or its failure would lose the dirty pages.
         if is_first {
             self.flush()?;
         }

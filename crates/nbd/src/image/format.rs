@@ -1,6 +1,8 @@
 //! The formats of images. A format is only ever named by the user: a guest can write any header
 //! into its raw disk, and a header can name the host's files.
 
+use std::path::Path;
+
 /// The format of an image, by qemu's name for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Format(&'static str);
@@ -10,6 +12,10 @@ impl Format {
     pub const RAW: Self = Self("raw");
     /// qemu's own format.
     pub const QCOW2: Self = Self("qcow2");
+    pub(super) const QCOW: Self = Self("qcow");
+    pub(super) const VMDK: Self = Self("vmdk");
+    pub(super) const VHDX: Self = Self("vhdx");
+    pub(super) const VPC: Self = Self("vpc");
 
     /// The name of every format.
     pub const NAMES: &[&str] =
@@ -25,9 +31,23 @@ impl Format {
         self.0
     }
 
-    /// The format that an image with these first bytes claims. It is only a reason to ask.
+    /// The format that a file's suffix promises. `.img` is used for all of them, and promises none.
+    pub(super) fn promised_by(path: &Path) -> Option<Self> {
+        match &*path.extension()?.to_str()?.to_ascii_lowercase() {
+            "vhd" => Some(Self::VPC),
+            "hds" => Self::named("parallels"),
+            suffix => Self::named(suffix),
+        }
+    }
+
+    /// Whether a suffix that promises this format suits `actual`. Many a `.qcow` holds a qcow2.
+    pub(super) fn suits(self, actual: Self) -> bool {
+        self == actual || (self, actual) == (Self::QCOW, Self::QCOW2)
+    }
+
+    /// The format that an image with these first bytes claims. It is only ever a reason to refuse.
     pub(super) fn suggested_by(head: &[u8]) -> Option<Self> {
-        const SIGNS: [(usize, &[u8], &str); 11] = [
+        const SIGNATURES: [(usize, &[u8], &str); 11] = [
             (0, b"QFI\xfb\0\0\0\x01", "qcow"),
             (0, b"QFI\xfb", "qcow2"),
             (0, b"KDMV", "vmdk"),
@@ -41,6 +61,6 @@ impl Format {
             (64, b"\x7f\x10\xda\xbe", "vdi"),
         ];
         let shows = |at: usize, sign| head.get(at..).is_some_and(|rest| rest.starts_with(sign));
-        SIGNS.into_iter().find(|(at, sign, _)| shows(*at, *sign)).map(|(.., name)| Self(name))
+        SIGNATURES.into_iter().find(|(at, sign, _)| shows(*at, *sign)).map(|(.., name)| Self(name))
     }
 }

@@ -1,4 +1,4 @@
-//! Zeroing a stretch with many holes in a few requests, for as long as that pays.
+//! Zeroing a range with many holes in a few requests, for as long as that pays.
 //!
 //! It saves a request for each hole, and costs whatever it takes to zero the places of the data.
 //! FAST_ZERO promises only that this beats writing, and some servers break even that promise. So
@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::channel::{Channel, REQUEST, WINDOW};
+use super::channel::{Channel, REGION, REQUEST};
 use super::run::{Result, Run};
 
 /// With fewer holes than this, measuring costs as much as could be saved.
@@ -24,9 +24,9 @@ const SLOW_SECONDS: f64 = 0.1;
 /// What any request costs at least.
 const CHEAPEST_REQUEST: Duration = Duration::from_micros(20);
 
-/// What a stretch of the destination needs.
-pub struct Need {
-    pub stretch: Range<u64>,
+/// A range of the destination that might be zeroed ahead of its data.
+pub struct Candidate {
+    pub range: Range<u64>,
     /// The requests that zeroing hole by hole would take.
     pub holes: u64,
     /// The bytes of data, whose places would be zeroed for nothing.
@@ -52,19 +52,19 @@ impl Costs {
     }
 
     /// The length of the request after one of `len` bytes, or `None` if no further one pays.
-    fn next_len(&self, len: u64, need: &Need, round_trip: Duration) -> Option<u64> {
+    fn next_len(&self, len: u64, candidate: &Candidate, round_trip: Duration) -> Option<u64> {
         let (Some((_, base_time)), Some(per_byte)) = (self.base, self.seconds_per_byte) else {
             return Some(2 * len);
         };
         let per_request = base_time.saturating_sub(round_trip).max(CHEAPEST_REQUEST).as_secs_f64();
         // A server overlaps the requests for holes with others, so half their cost counts.
-        let pays = per_byte * (need.data as f64) < per_request * need.holes as f64 / 2.0;
+        let pays = per_byte * (candidate.data as f64) < per_request * candidate.holes as f64 / 2.0;
         pays.then(|| (len * GROWTH).min(self.bytes_in(LONGEST_SECONDS)))
     }
 
     fn bytes_in(&self, seconds: f64) -> u64 {
         let bytes = (seconds / self.seconds_per_byte.unwrap_or(0.0)) as u64;
-        1 << bytes.clamp(REQUEST, WINDOW).ilog2()
+        1 << bytes.clamp(REQUEST, REGION).ilog2()
     }
 }
 
@@ -77,21 +77,21 @@ pub struct Prezero {
 }
 
 impl Prezero {
-    pub fn is_worth_trying(&self, need: &Need, image: &dyn Channel<'_>) -> bool {
-        image.abilities().zeroes_fast && !self.refused && need.holes >= FEWEST_HOLES
+    pub fn is_worth_trying(&self, candidate: &Candidate, image: &dyn Channel<'_>) -> bool {
+        image.capabilities().zeroes_fast && !self.refused && candidate.holes >= FEWEST_HOLES
     }
 
-    /// Zeroes as much of the stretch as pays, and returns that. Nothing else may be in flight.
+    /// Zeroes as much of the range as pays, and returns that. Nothing else may be in flight.
     pub fn zero(
         &mut self,
         run: &Run<'_>,
         image: &mut dyn Channel<'_>,
-        need: &Need,
+        candidate: &Candidate,
     ) -> Result<Range<u64>> {
-        let Range { start, end } = need.stretch;
+        let Range { start, end } = candidate.range;
         let (mut done, mut len, mut costs) = (start..start, REQUEST, Costs::default());
         while done.end < end {
-            run.checkpoint()?;
+            run.check_cancelled()?;
             let (part, started) = (done.end..end.min(done.end + len), Instant::now());
             if !image.zero_fast(part.clone())? {
                 if !done.is_empty() {
@@ -107,7 +107,7 @@ impl Prezero {
             }
             costs.observe(part.end - part.start, started.elapsed());
             done.end = part.end;
-            let Some(next) = costs.next_len(len, need, image.abilities().round_trip) else {
+            let Some(next) = costs.next_len(len, candidate, image.capabilities().round_trip) else {
                 self.longest_zero = Some(costs.bytes_in(SLOW_SECONDS));
                 break;
             };
@@ -126,8 +126,8 @@ mod tests {
         let mut costs = Costs::default();
         costs.observe(REQUEST, Duration::from_millis(millis[0]));
         costs.observe(2 * REQUEST, Duration::from_millis(millis[1]));
-        let need = Need { stretch: 0..100 << 20, holes, data: 50 << 20 };
-        costs.next_len(2 * REQUEST, &need, Duration::from_millis(round_trip))
+        let candidate = Candidate { range: 0..100 << 20, holes, data: 50 << 20 };
+        costs.next_len(2 * REQUEST, &candidate, Duration::from_millis(round_trip))
     }
 
     #[test]

@@ -1,35 +1,46 @@
 //! The state of one image copy that all its threads share.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use offcopy_core::{Bytes, Cancel, Cause, Error, Event, Operation, Progress, Report, Stop};
 
-use super::{ImageCopy, Outcome, Plan, Zeros};
-use crate::lock;
+use super::options::ImageCopy;
+use super::outcome::{Outcome, Plan, Zeros};
+use super::throttle::Throttle;
+use crate::mutex::lock;
+use crate::net::POLL_INTERVAL;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Counters {
     /// The source's size, if it is known.
     pub total: u64,
+    /// The bytes of data that have been written.
     pub data: u64,
+    /// The bytes of data that the destination already held.
+    pub unchanged: u64,
+    pub padding: u64,
+    /// Whether the writes go to a destination that existed before.
+    pub in_place: bool,
     pub zeros: Zeros,
     /// What the engine has done, if the copy is its work.
     pub engine: Option<Bytes>,
     /// The bytes that have been compared, once that has begun.
     pub compared: Option<u64>,
-    pub lanes: usize,
+    pub workers: usize,
     progress_due: Duration,
 }
 
-impl Tally {
+impl Counters {
     fn bytes(&self) -> Bytes {
         let mut bytes = self.engine.unwrap_or_default();
-        bytes.skipped += self.zeros.skipped + self.zeros.prezeroed + self.zeros.zeroed;
+        bytes.skipped +=
+            self.zeros.skipped + self.zeros.prezeroed + self.zeros.zeroed + self.unchanged;
         bytes.streamed += self.zeros.written + self.data;
         bytes
     }
@@ -60,7 +71,9 @@ pub struct Run<'a> {
     pub cancel: &'a Cancel,
     listener: &'a (dyn Fn(&Event<'_>) + Sync),
     started: Instant,
-    tally: Mutex<Tally>,
+    counters: Mutex<Counters>,
+    throttle: Option<Throttle>,
+    has_written: AtomicBool,
 }
 
 impl<'a> Run<'a> {
@@ -69,29 +82,77 @@ impl<'a> Run<'a> {
         cancel: &'a Cancel,
         listener: &'a (dyn Fn(&Event<'_>) + Sync),
     ) -> Self {
-        Self { options, cancel, listener, started: Instant::now(), tally: Mutex::default() }
+        Self {
+            options,
+            cancel,
+            listener,
+            started: Instant::now(),
+            counters: Mutex::default(),
+            throttle: options.bandwidth.map(Throttle::new),
+            has_written: AtomicBool::new(false),
+        }
     }
 
     /// Changes the counts, and shows them if that is due.
-    pub fn count(&self, change: impl FnOnce(&mut Tally)) {
-        let (mut tally, elapsed) = (lock(&self.tally), self.started.elapsed());
-        change(&mut tally);
-        if elapsed >= tally.progress_due {
-            tally.progress_due = elapsed + PROGRESS_EVERY;
-            let mut bytes = tally.bytes();
-            if let Some(compared) = tally.compared {
+    pub fn count(&self, change: impl FnOnce(&mut Counters)) {
+        let (mut counters, elapsed) = (lock(&self.counters), self.started.elapsed());
+        change(&mut counters);
+        if elapsed >= counters.progress_due {
+            counters.progress_due = elapsed + PROGRESS_EVERY;
+            let mut bytes = counters.bytes();
+            if let Some(compared) = counters.compared {
                 bytes = Bytes::default();
                 bytes.streamed = compared;
             }
-            let progress = tally.progress(bytes, elapsed);
-            drop(tally);
+            let progress = counters.progress(bytes, elapsed);
+            drop(counters);
             (self.listener)(&Event::Progress(progress));
         }
     }
 
     /// The bytes that have been sent to the destination.
     pub fn streamed(&self) -> u64 {
-        lock(&self.tally).bytes().streamed
+        lock(&self.counters).bytes().streamed
+    }
+
+    /// Whether verifying has not begun.
+    pub fn is_copying(&self) -> bool {
+        lock(&self.counters).compared.is_none()
+    }
+
+    /// Notes that the destination is about to be changed.
+    pub fn note_write(&self) {
+        self.has_written.store(true, Relaxed);
+    }
+
+    /// Waits until the bandwidth limit lets `bytes` move.
+    pub fn throttle(&self, bytes: u64) -> Result<()> {
+        let Some(start) = self.throttle.as_ref().map(|limit| limit.reserve(bytes)) else {
+            return Ok(());
+        };
+        while let Some(left) = start.checked_duration_since(Instant::now()) {
+            self.check_cancelled()?;
+            std::thread::sleep(left.min(POLL_INTERVAL));
+        }
+        Ok(())
+    }
+
+    /// Whether [`throttle`](Self::throttle) would wait.
+    pub fn is_throttled(&self) -> bool {
+        self.throttle.as_ref().is_some_and(Throttle::is_busy)
+    }
+
+    /// The length of a request: at most `longest`, shorter under a low bandwidth limit, and in any
+    /// case whole blocks.
+    pub fn request_len(&self, longest: u64, block: u64) -> u64 {
+        let allowed = self.throttle.as_ref().map_or(longest, Throttle::longest_request);
+        (1 << longest.min(allowed).max(1).ilog2()).max(block)
+    }
+
+    /// An error that concerns both images.
+    pub fn refuse(&self, cause: Cause) -> Error {
+        Error::new(Operation::Copy, self.options.source.name(), cause)
+            .with_destination(self.options.destination.name())
     }
 
     pub fn warn(&self, warning: &Error) {
@@ -99,7 +160,7 @@ impl<'a> Run<'a> {
     }
 
     /// Fails once the copy has been cancelled.
-    pub fn checkpoint(&self) -> Result<()> {
+    pub fn check_cancelled(&self) -> Result<()> {
         match self.cancel.is_cancelled() {
             true => Err(Error::new(Operation::Copy, self.options.source.name(), Cause::Stopped)),
             false => Ok(()),
@@ -107,9 +168,9 @@ impl<'a> Run<'a> {
     }
 
     pub fn outcome(&self, result: Result<()>) -> Outcome {
-        let (tally, mut report) = (lock(&self.tally), Report::default());
-        report.progress = tally.progress(tally.bytes(), self.started.elapsed());
-        report.workers = tally.lanes;
+        let (counters, mut report) = (lock(&self.counters), Report::default());
+        report.progress = counters.progress(counters.bytes(), self.started.elapsed());
+        report.workers = counters.workers;
         match result {
             Ok(()) => (report.progress.files, report.progress.entries_left) = (1, 0),
             Err(error) if *error.cause() == Cause::Stopped => {
@@ -121,7 +182,15 @@ impl<'a> Run<'a> {
             }
         }
         let succeeded = report.is_success();
-        let plan = (succeeded || tally.bytes().total() > 0).then(|| tally.plan());
-        Outcome { report, plan, zeros: tally.zeros, verified: succeeded && self.options.verify }
+        let plan = (succeeded || counters.bytes().total() > 0).then(|| counters.plan());
+        Outcome {
+            report,
+            plan,
+            zeros: counters.zeros,
+            verified: succeeded && self.options.verify,
+            unchanged: counters.unchanged,
+            padding: if succeeded { counters.padding } else { 0 },
+            partly_overwritten: !succeeded && counters.in_place && self.has_written.load(Relaxed),
+        }
     }
 }

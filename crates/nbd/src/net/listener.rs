@@ -11,7 +11,9 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, sockopt};
 
-use super::{Stream, TICK, new_socket, ready, unix_address};
+use super::connect::{new_socket, unix_address};
+use super::stream::Stream;
+use super::wait::{POLL_INTERVAL, ready};
 use crate::fault::{During, Fault, Result};
 use crate::sys;
 use crate::uri::Address;
@@ -26,16 +28,16 @@ pub struct Listener {
     made: Option<(PathBuf, u64)>,
 }
 
-pub enum Arrival {
+pub enum Accepted {
     Nobody,
-    /// With words that identify it.
+    /// A connection, and what the log calls its client.
     Client(Box<Stream>, String),
-    /// A client has to wait, for lack of this.
+    /// A client has to wait, because descriptors or memory have run out.
     Delayed(Errno),
 }
 
 impl Listener {
-    /// Listens at `address`. A socket's file that no server stands behind is replaced.
+    /// Listens at `address`. A socket's file that no server listens on is replaced.
     pub fn bind(address: &Address) -> std::result::Result<Self, Error> {
         match address {
             Address::Unix(path) => Self::bind_unix(path).during(Operation::Listen, path),
@@ -88,9 +90,9 @@ impl Listener {
     }
 
     /// Waits briefly for a client.
-    pub(crate) fn accept(&self) -> Result<Arrival> {
+    pub(crate) fn accept(&self) -> Result<Accepted> {
         if ready(&self.socket, PollFlags::IN)?.is_empty() {
-            return Ok(Arrival::Nobody);
+            return Ok(Accepted::Nobody);
         }
         match net::acceptfrom_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
             Ok((socket, from)) => {
@@ -98,15 +100,15 @@ impl Listener {
                     Some(address) => address.to_string(),
                     None => "a local client".into(),
                 };
-                Ok(Arrival::Client(Stream::new(socket).into(), name))
+                Ok(Accepted::Client(Stream::new(socket).into(), name))
             }
             Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)) => {
-                std::thread::sleep(TICK);
-                Ok(Arrival::Delayed(errno))
+                std::thread::sleep(POLL_INTERVAL);
+                Ok(Accepted::Delayed(errno))
             }
             Err(errno @ (Errno::BADF | Errno::INVAL | Errno::NOTSOCK)) => Err(errno.into()),
-            // No client, or trouble with one that has not begun.
-            Err(_) => Ok(Arrival::Nobody),
+            // The client has left before it was accepted.
+            Err(_) => Ok(Accepted::Nobody),
         }
     }
 }
@@ -116,7 +118,7 @@ impl Drop for Listener {
         if let Some((path, inode)) = &self.made
             && fs::symlink_metadata(path).is_ok_and(|now| now.ino() == *inode)
         {
-            // The next server replaces a file that stays.
+            // If this fails, the next server replaces the file.
             let _ = fs::remove_file(path);
         }
     }

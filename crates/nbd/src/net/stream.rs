@@ -10,9 +10,10 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SendAncillaryBuffer, SendFlags, Shutdown, sockopt};
 
-use super::Limit;
+use super::wait::{Deadline, POLL_INTERVAL};
 use crate::fault::{Fault, Result};
-use crate::lock;
+use crate::mutex::lock;
+use crate::sys;
 
 /// A Unix socket does not grow its buffer as TCP does, and the default holds less than a request.
 const UNIX_BUFFER: usize = 1 << 20;
@@ -25,15 +26,15 @@ pub struct Stream {
 }
 
 /// The socket underneath any TLS. A peer that has gone raises no signal.
-struct Wire<'a>(BorrowedFd<'a>);
+struct RawSocket<'a>(BorrowedFd<'a>);
 
-impl Read for Wire<'_> {
+impl Read for RawSocket<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         Ok(rustix::io::read(self.0, buffer)?)
     }
 }
 
-impl Write for Wire<'_> {
+impl Write for RawSocket<'_> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         self.write_vectored(&[IoSlice::new(data)])
     }
@@ -69,7 +70,7 @@ fn attempt(outcome: io::Result<usize>) -> Result<Option<usize>> {
 impl Stream {
     /// Takes a socket that is in non-blocking mode.
     pub fn new(socket: OwnedFd) -> Self {
-        // Each of these only tunes.
+        // The connection works without these options, so their failures are ignored.
         if sockopt::socket_domain(&socket) == Ok(AddressFamily::UNIX) {
             let _ = sockopt::set_socket_send_buffer_size(&socket, UNIX_BUFFER);
         } else {
@@ -89,15 +90,15 @@ impl Stream {
         self.tls.is_some()
     }
 
-    /// Shakes hands. Nothing is read ahead before this, so no plain byte can pass as protected.
-    pub fn start_tls(&mut self, mut tls: rustls::Connection, limit: Limit<'_>) -> Result<()> {
+    /// Does the TLS handshake. Nothing is read ahead before this, so no plain byte can pass as protected.
+    pub fn start_tls(&mut self, mut tls: rustls::Connection, deadline: Deadline<'_>) -> Result<()> {
         while tls.is_handshaking() || tls.wants_write() {
             if !self.send_records(&mut tls)? {
-                limit.wait(&self.socket, PollFlags::OUT)?;
+                deadline.wait(&self.socket, PollFlags::OUT)?;
             } else if tls.is_handshaking() && !self.receive_records(&mut tls)? {
-                limit.wait(&self.socket, PollFlags::IN)?;
+                deadline.wait(&self.socket, PollFlags::IN)?;
             }
-            limit.check()?;
+            deadline.check()?;
         }
         self.tls = Some(Mutex::new(tls));
         Ok(())
@@ -105,15 +106,16 @@ impl Stream {
 
     /// Says whether all that was encrypted has left.
     fn send_records(&self, tls: &mut rustls::Connection) -> Result<bool> {
-        while tls.wants_write() && attempt(tls.write_tls(&mut Wire(self.as_fd())))?.is_some() {}
+        while tls.wants_write() && attempt(tls.write_tls(&mut RawSocket(self.as_fd())))?.is_some() {
+        }
         Ok(!tls.wants_write())
     }
 
     /// Says whether anything has come.
     fn receive_records(&self, tls: &mut rustls::Connection) -> Result<bool> {
-        let came = attempt(tls.read_tls(&mut Wire(self.as_fd())))?.is_some();
+        let came = attempt(tls.read_tls(&mut RawSocket(self.as_fd())))?.is_some();
         tls.process_new_packets().map(|_| came).map_err(|error| {
-            // The alert is a courtesy.
+            // Sends the TLS alert if it can. The error is reported here either way.
             let _ = self.send_records(tls);
             Fault::new(Errno::PROTO, format!("TLS: {error}"))
         })
@@ -121,7 +123,7 @@ impl Stream {
 
     /// Reads what is there. Wait only after `None`: decrypted bytes do not show in `poll`.
     pub fn try_read(&self, buffer: &mut [u8]) -> Result<Option<usize>> {
-        let Some(tls) = &self.tls else { return attempt(Wire(self.as_fd()).read(buffer)) };
+        let Some(tls) = &self.tls else { return attempt(RawSocket(self.as_fd()).read(buffer)) };
         let mut tls = lock(tls);
         loop {
             match attempt(tls.reader().read(buffer))? {
@@ -144,7 +146,7 @@ impl Stream {
             let written = match &mut tls {
                 _ if parts.is_empty() => return Ok(true),
                 Some(tls) => tls.writer().write_vectored(parts),
-                None => Wire(self.as_fd()).write_vectored(parts),
+                None => RawSocket(self.as_fd()).write_vectored(parts),
             };
             let Some(len) = attempt(written)? else { return Ok(false) };
             IoSlice::advance_slices(parts, len);
@@ -152,43 +154,54 @@ impl Stream {
     }
 
     /// Reads at least one byte.
-    pub fn read(&self, buffer: &mut [u8], limit: Limit<'_>) -> Result<usize> {
-        limit.check()?;
+    pub fn read(&self, buffer: &mut [u8], deadline: Deadline<'_>) -> Result<usize> {
+        deadline.check()?;
         loop {
             match self.try_read(buffer)? {
                 Some(len) => return Ok(len),
-                None => limit.wait(self, PollFlags::IN)?,
+                None => deadline.wait(self, PollFlags::IN)?,
             }
         }
     }
 
-    pub fn read_exact(&self, mut buffer: &mut [u8], limit: Limit<'_>) -> Result<()> {
+    pub fn read_exact(&self, mut buffer: &mut [u8], deadline: Deadline<'_>) -> Result<()> {
         while !buffer.is_empty() {
-            let len = self.read(buffer, limit)?;
+            let len = self.read(buffer, deadline)?;
             buffer = &mut buffer[len..];
         }
         Ok(())
     }
 
-    pub fn read_array<const N: usize>(&self, limit: Limit<'_>) -> Result<[u8; N]> {
+    pub fn read_array<const N: usize>(&self, deadline: Deadline<'_>) -> Result<[u8; N]> {
         let mut bytes = [0; N];
-        self.read_exact(&mut bytes, limit).map(|()| bytes)
+        self.read_exact(&mut bytes, deadline).map(|()| bytes)
     }
 
-    pub fn read_vec(&self, len: usize, limit: Limit<'_>) -> Result<Vec<u8>> {
+    pub fn read_vec(&self, len: usize, deadline: Deadline<'_>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; len];
-        self.read_exact(&mut bytes, limit).map(|()| bytes)
+        self.read_exact(&mut bytes, deadline).map(|()| bytes)
     }
 
-    pub fn write_all(&self, head: &[u8], body: &[u8], limit: Limit<'_>) -> Result<()> {
+    pub fn write_all(&self, head: &[u8], body: &[u8], deadline: Deadline<'_>) -> Result<()> {
         let mut parts = &mut [IoSlice::new(head), IoSlice::new(body)][..];
         while !self.try_write(&mut parts)? {
-            limit.wait(self, PollFlags::OUT)?;
+            deadline.wait(self, PollFlags::OUT)?;
         }
         Ok(())
     }
 
-    /// Ends the conversation, which also wakes every thread that waits on it.
+    /// Waits until a TCP peer has received all that was sent. Closing a socket that has unread
+    /// input resets the connection, and the kernel then drops what it has not sent yet.
+    pub fn linger(&self, deadline: Deadline<'_>) {
+        while self.peer().is_ok()
+            && sys::unacknowledged_bytes(self.as_fd()).is_ok_and(|bytes| bytes > 0)
+            && deadline.check().is_ok()
+        {
+            std::thread::sleep(POLL_INTERVAL / 10);
+        }
+    }
+
+    /// Shuts down both directions, which also wakes every thread that waits on it.
     pub fn shut_down(&self) {
         // The peer may have gone first, and nothing depends on its hearing this.
         if let Some(mut tls) = self.tls.as_ref().map(lock) {

@@ -1,4 +1,4 @@
-//! TLS settings from a folder of PEM files with the names that qemu, libnbd and nbdkit use.
+//! TLS settings from a directory of PEM files with the names that qemu, libnbd and nbdkit use.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -39,46 +39,46 @@ fn read_pem<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>> {
     }
 }
 
-fn authorities(folder: &Path) -> Result<RootCertStore> {
-    let (path, mut roots) = (folder.join("ca-cert.pem"), RootCertStore::empty());
+fn authorities(directory: &Path) -> Result<RootCertStore> {
+    let (path, mut roots) = (directory.join("ca-cert.pem"), RootCertStore::empty());
     for certificate in read_pem(&path, "certificate")? {
         roots.add(certificate).map_err(|why| unusable(&path, why))?;
     }
     Ok(roots)
 }
 
-fn revocations(folder: Option<&Path>) -> Result<Vec<CertificateRevocationListDer<'static>>> {
-    let path = folder.map(|folder| folder.join("ca-crl.pem"));
+fn revocations(directory: Option<&Path>) -> Result<Vec<CertificateRevocationListDer<'static>>> {
+    let path = directory.map(|directory| directory.join("ca-crl.pem"));
     let present = path.filter(|path| path.symlink_metadata().is_ok());
     present.map_or(Ok(Vec::new()), |path| read_pem(&path, "revocation list"))
 }
 
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
-fn identity(folder: &Path, role: &str) -> Result<Identity> {
-    let chain = read_pem(&folder.join(format!("{role}-cert.pem")), "certificate")?;
-    let mut keys = read_pem(&folder.join(format!("{role}-key.pem")), "unencrypted private key")?;
+fn identity(directory: &Path, role: &str) -> Result<Identity> {
+    let chain = read_pem(&directory.join(format!("{role}-cert.pem")), "certificate")?;
+    let mut keys = read_pem(&directory.join(format!("{role}-key.pem")), "unencrypted private key")?;
     Ok((chain, keys.swap_remove(0)))
 }
 
-pub fn server(folder: &Path, verify_peer: bool) -> Result<Arc<ServerConfig>> {
+pub fn server(directory: &Path, verify_peer: bool) -> Result<Arc<ServerConfig>> {
     let provider = provider();
     let verifier = match verify_peer {
         false => WebPkiClientVerifier::no_client_auth(),
         true => WebPkiClientVerifier::builder_with_provider(
-            authorities(folder)?.into(),
+            authorities(directory)?.into(),
             provider.clone(),
         )
-        .with_crls(revocations(Some(folder))?)
+        .with_crls(revocations(Some(directory))?)
         .allow_unknown_revocation_status()
         .build()
-        .map_err(|why| unusable(folder, why))?,
+        .map_err(|why| unusable(directory, why))?,
     };
-    let (chain, key) = identity(folder, "server")?;
+    let (chain, key) = identity(directory, "server")?;
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .and_then(|config| config.with_client_cert_verifier(verifier).with_single_cert(chain, key))
-        .map_err(|why| unusable(folder, why))?;
+        .map_err(|why| unusable(directory, why))?;
     // Connections are few and long, so resuming saves nothing.
     config.send_tls13_tickets = 0;
     Ok(config.into())
@@ -91,23 +91,23 @@ pub struct Client {
 }
 
 impl Client {
-    /// Without a folder of certificates, the system's authorities are trusted.
-    pub fn new(tls: &Tls, default_folder: Option<&Path>) -> Result<Self> {
-        let folder = tls.certificates.as_deref().or(default_folder);
-        let origin = folder.unwrap_or(Path::new("the system's certificates"));
+    /// Without a directory of certificates, the system's authorities are trusted.
+    pub fn new(tls: &Tls, default_directory: Option<&Path>) -> Result<Self> {
+        let directory = tls.certificates.as_deref().or(default_directory);
+        let origin = directory.unwrap_or(Path::new("the system's certificates"));
         let provider = provider();
         let verifier: Arc<dyn ServerCertVerifier> = if tls.verify_peer {
-            let roots = folder.map_or_else(|| Ok(system_authorities()), authorities)?;
+            let roots = directory.map_or_else(|| Ok(system_authorities()), authorities)?;
             WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
-                .with_crls(revocations(folder)?)
+                .with_crls(revocations(directory)?)
                 .allow_unknown_revocation_status()
                 .build()
                 .map_err(|why| unusable(origin, why))?
         } else {
             Arc::new(AnyServer(provider.clone()))
         };
-        let own = folder.filter(|folder| folder.join("client-cert.pem").exists());
-        let own = own.map(|folder| identity(folder, "client")).transpose()?;
+        let own = directory.filter(|directory| directory.join("client-cert.pem").exists());
+        let own = own.map(|directory| identity(directory, "client")).transpose()?;
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map(|config| config.dangerous().with_custom_certificate_verifier(verifier))

@@ -1,5 +1,6 @@
 //! Answering reads, piece by piece. Without TLS, large pieces go from the page cache through a pipe
-//! to the socket, and are never copied here. The pipe lets errors show before the reply begins.
+//! to the socket, and are never copied here. A read error shows while the pipe is filled, which is
+//! before the reply has claimed success.
 
 use std::ops::Range;
 use std::os::fd::OwnedFd;
@@ -9,7 +10,7 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
-use super::session::{PIECE, Sending, Session};
+use super::handler::{Handler, PIECE, Sending};
 use crate::disk::{Buffer, Disk, pieces};
 use crate::fault::Result;
 use crate::wire::transmission::Request;
@@ -47,57 +48,57 @@ impl Buffers {
     }
 }
 
-impl Session<'_> {
-    pub fn read(&self, request: &Request, buffers: &mut Buffers) -> Result<()> {
-        let (disk, range) = (&self.server.disk, request.range());
-        if range.is_empty() {
-            return self.reply(request, Ok(()));
-        }
-        let mut sending = None;
-        for piece in pieces(range.clone(), PIECE) {
-            let len = (piece.end - piece.start) as usize;
-            let head = match self.agreed.structured {
-                true => request.data_chunk(piece.start, len, piece.end == range.end),
-                false if piece.start == range.start => request.simple_reply(0),
-                false => Vec::new(),
-            };
-            let splices = len >= SPLICE_FROM && !self.stream.is_encrypted();
-            if splices && let Some(pipe) = self.timed(0, || buffers.fill_pipe(disk, &piece)) {
-                sending = Some(sending.map_or_else(|| self.begin_reply(), Ok)?);
-                self.stream.write_all(&head, &[], self.limit)?;
-                self.empty_pipe(pipe, len)?;
-                continue;
-            }
-            let data = buffers.data.first(len)?;
-            match self.timed(len, || disk.read(data, piece.start)) {
-                Ok(()) => {
-                    sending = Some(sending.map_or_else(|| self.begin_reply(), Ok)?);
-                    self.stream.write_all(&head, data, self.limit)?;
-                }
-                Err(fault) => {
-                    let refusal = self.failed(Operation::Read, fault);
-                    if head.is_empty() {
-                        // A simple reply that has begun can only be taken back by hanging up.
-                        return Err(Errno::CONNRESET.into());
-                    }
-                    sending.into_iter().for_each(Sending::end);
-                    return self.reply(request, Err(refusal));
-                }
-            }
-        }
-        sending.into_iter().for_each(Sending::end);
-        Ok(())
+pub fn answer(handler: &Handler<'_>, request: &Request, buffers: &mut Buffers) -> Result<()> {
+    let (disk, range) = (&handler.image.disk, request.range());
+    if range.is_empty() {
+        return handler.reply(request, Ok(()));
     }
+    let mut sending = None;
+    for piece in pieces(range.clone(), PIECE) {
+        let len = (piece.end - piece.start) as usize;
+        let head = match handler.negotiated.structured {
+            true => request.data_chunk(piece.start, len, piece.end == range.end),
+            false if piece.start == range.start => request.simple_reply(0),
+            false => Vec::new(),
+        };
+        let splices = len >= SPLICE_FROM && !handler.stream.is_encrypted();
+        if splices && let Some(pipe) = handler.timed(0, || buffers.fill_pipe(disk, &piece)) {
+            sending = Some(sending.map_or_else(|| handler.begin_reply(), Ok)?);
+            handler.stream.write_all(&head, &[], handler.deadline)?;
+            empty_pipe(handler, pipe, len)?;
+            continue;
+        }
+        let data = buffers.data.first(len)?;
+        match handler.timed(len, || disk.read(data, piece.start)) {
+            Ok(()) => {
+                sending = Some(sending.map_or_else(|| handler.begin_reply(), Ok)?);
+                handler.stream.write_all(&head, data, handler.deadline)?;
+            }
+            Err(fault) => {
+                let refusal = handler.failed(Operation::Read, fault);
+                if head.is_empty() {
+                    // A simple reply that has begun can only be taken back by hanging up.
+                    return Err(Errno::CONNRESET.into());
+                }
+                sending.into_iter().for_each(Sending::end);
+                return handler.reply(request, Err(refusal));
+            }
+        }
+    }
+    sending.into_iter().for_each(Sending::end);
+    Ok(())
+}
 
-    fn empty_pipe(&self, pipe: &OwnedFd, mut left: usize) -> Result<()> {
-        while left > 0 {
-            match pipe::splice(pipe, None, self.stream, None, left, SpliceFlags::NONBLOCK) {
-                Ok(0) | Err(Errno::PIPE) => return Err(Errno::CONNRESET.into()),
-                Ok(len) => left -= len,
-                Err(Errno::AGAIN | Errno::INTR) => self.limit.wait(self.stream, PollFlags::OUT)?,
-                Err(errno) => return Err(errno.into()),
+fn empty_pipe(handler: &Handler<'_>, pipe: &OwnedFd, mut left: usize) -> Result<()> {
+    while left > 0 {
+        match pipe::splice(pipe, None, handler.stream, None, left, SpliceFlags::NONBLOCK) {
+            Ok(0) | Err(Errno::PIPE) => return Err(Errno::CONNRESET.into()),
+            Ok(len) => left -= len,
+            Err(Errno::AGAIN | Errno::INTR) => {
+                handler.deadline.wait(handler.stream, PollFlags::OUT)?
             }
+            Err(errno) => return Err(errno.into()),
         }
-        Ok(())
     }
+    Ok(())
 }

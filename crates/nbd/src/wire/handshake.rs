@@ -1,13 +1,13 @@
-//! The messages that come before the first request: the greeting, options and their answers.
+//! The messages that come before the first request: the greeting, options and their replies.
 
-use super::{Fields, Malformed, Message, Result, ensure, lenient_text};
+use super::fields::{Fields, Malformed, Message, Result, ensure, lenient_text};
 
 const NBD_MAGIC: u64 = u64::from_be_bytes(*b"NBDMAGIC");
 const OPTION_MAGIC: u64 = u64::from_be_bytes(*b"IHAVEOPT");
 const OLDSTYLE_MAGIC: u64 = 0x0000_4202_8186_1253;
-const ANSWER_MAGIC: u64 = 0x0003_e889_0455_65a9;
+const OPTION_REPLY_MAGIC: u64 = 0x0003_e889_0455_65a9;
 
-/// The most bytes in an option or an answer. The longest sensible one has a few strings.
+/// The most bytes in an option or its reply. The longest sensible one has a few strings.
 pub const LONGEST_PAYLOAD: u32 = 1 << 20;
 /// The zeros after an export's size and flags, unless [`NO_ZEROES`] was agreed.
 pub const PADDING: usize = 124;
@@ -220,7 +220,7 @@ impl Opt {
 
 /// A server's reply to an option. `Done` or `Refused` is the last one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum OptionReply {
     Done,
     Name(String),
     Export(Export),
@@ -237,7 +237,7 @@ pub enum Answer {
     },
 }
 
-impl Answer {
+impl OptionReply {
     pub fn encode(&self, option: u32) -> Vec<u8> {
         let empty = Message::default();
         let (kind, payload) = match self {
@@ -252,13 +252,16 @@ impl Answer {
             Self::Context { id, name } => (4, empty.u32(*id).bytes(name.as_bytes())),
             Self::Refused { why, message } => (*why, empty.bytes(message.as_bytes())),
         };
-        Message::default().u64(ANSWER_MAGIC).u32(option).u32(kind).counted(&payload.0).0
+        Message::default().u64(OPTION_REPLY_MAGIC).u32(option).u32(kind).counted(&payload.0).0
     }
 
-    /// The type of an answer to `option`, and the length of its payload.
+    /// The type of a reply to `option`, and the length of its payload.
     pub fn decode_header(bytes: &[u8; 20], option: u32) -> Result<(u32, usize)> {
         let mut fields = Fields(bytes);
-        ensure(fields.u64()? == ANSWER_MAGIC, "an option's reply has the wrong magic number")?;
+        ensure(
+            fields.u64()? == OPTION_REPLY_MAGIC,
+            "an option's reply has the wrong magic number",
+        )?;
         ensure(fields.u32()? == option, "the server answered an option that was not sent")?;
         let (kind, len) = (fields.u32()?, fields.u32()?);
         ensure(len <= LONGEST_PAYLOAD, "an option's reply is longer than 1 MiB")?;

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
+use super::fields::{Fields, Malformed, Result, ensure, lenient_text};
 use super::transmission::{
     CHUNK_MAGIC, DONE, Descriptor, MOST_DESCRIPTORS, Request, SIMPLE_MAGIC, chunk, command,
 };
-use super::{Fields, Malformed, Result, ensure, lenient_text};
 
 /// An error that the server has reported.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,8 +1,8 @@
-//! Requests, and the replies that a server makes. [`replies`](super::replies) takes those apart.
+//! Requests, and the replies that a server makes. `replies.rs` parses those for a client.
 
 use std::ops::Range;
 
-use super::{Fields, Message, Result, ensure};
+use super::fields::{Fields, LONGEST_STRING, Message, Result, ensure};
 
 const REQUEST_MAGIC: u32 = 0x2560_9513;
 pub(super) const SIMPLE_MAGIC: u32 = 0x6744_6698;
@@ -54,7 +54,7 @@ pub(super) mod chunk {
     pub const ERROR: u16 = ERROR_BIT + 1;
 }
 
-/// One stretch of `base:allocation`.
+/// One extent of `base:allocation`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Descriptor {
     pub len: u32,
@@ -125,7 +125,7 @@ impl Request {
     }
 
     pub fn error_chunk(&self, error: u32, message: &str) -> Vec<u8> {
-        let message = &message[..message.floor_char_boundary(super::LONGEST_STRING)];
+        let message = &message[..message.floor_char_boundary(LONGEST_STRING)];
         let head = self.chunk(true, chunk::ERROR, 6 + message.len()).u32(error);
         head.u16(message.len() as u16).bytes(message.as_bytes()).0
     }

@@ -1,4 +1,4 @@
-//! The ends that go only forwards: pipes, sockets and character devices.
+//! The ends that cannot seek: pipes, sockets and character devices.
 
 use std::fs::File;
 use std::ops::Range;
@@ -11,18 +11,18 @@ use offcopy_core::unstable::sys;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 
-use super::{Abilities, BoxedChannel, Channel, REQUEST, Ticket};
+use super::interface::{BoxedChannel, Capabilities, Channel, PendingRead, REQUEST};
 use crate::disk::Extent;
 use crate::fault::During;
 use crate::image::run::{Result, Run};
-use crate::net::Limit;
+use crate::net::Deadline;
 
 fn enlarge(pipe: &File) {
     // It may be no pipe, or the user may have no pages left for pipes.
     let _ = rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20);
 }
 
-pub struct Inflow<'a> {
+pub struct PipeReader<'a> {
     run: &'a Run<'a>,
     file: File,
     pub name: &'a Path,
@@ -30,12 +30,12 @@ pub struct Inflow<'a> {
     pub chunk: Vec<u8>,
 }
 
-impl<'a> Inflow<'a> {
+impl<'a> PipeReader<'a> {
     /// Also reads the first chunk.
     pub fn open(run: &'a Run<'a>, file: File, name: &'a Path) -> Result<Self> {
         enlarge(&file);
-        let mut inflow = Self { run, file, name, chunk: vec![0; REQUEST as usize] };
-        inflow.advance().map(|()| inflow)
+        let mut pipe = Self { run, file, name, chunk: vec![0; REQUEST as usize] };
+        pipe.advance().map(|()| pipe)
     }
 
     pub fn is_last(&self) -> bool {
@@ -43,14 +43,14 @@ impl<'a> Inflow<'a> {
     }
 
     pub fn advance(&mut self) -> Result<()> {
-        let (mut filled, limit) = (0, Limit::new(self.run.cancel, None));
+        let (mut filled, deadline) = (0, Deadline::new(self.run.cancel, None));
         while filled < self.chunk.len() {
-            self.run.checkpoint()?;
+            self.run.check_cancelled()?;
             match sys::read(self.file.as_fd(), &mut self.chunk[filled..]) {
                 Ok(0) => self.chunk.truncate(filled),
                 Ok(len) => filled += len,
                 Err(Errno::INTR | Errno::AGAIN) => {
-                    limit.wait(&self.file, PollFlags::IN).during(Operation::Read, self.name)?;
+                    deadline.wait(&self.file, PollFlags::IN).during(Operation::Read, self.name)?;
                 }
                 Err(errno) => return Err(errno).during(Operation::Read, self.name),
             }
@@ -60,30 +60,31 @@ impl<'a> Inflow<'a> {
 }
 
 /// It has no further channels and no zeroing, so its bytes come in order.
-pub struct Outflow<'a> {
+pub struct PipeWriter<'a> {
     run: &'a Run<'a>,
     file: &'a File,
     name: &'a Path,
 }
 
-impl<'a> Outflow<'a> {
+impl<'a> PipeWriter<'a> {
     pub fn open(run: &'a Run<'a>, file: &'a File, name: &'a Path) -> BoxedChannel<'a> {
         enlarge(file);
         Box::new(Self { run, file, name })
     }
 }
 
-impl<'a> Channel<'a> for Outflow<'a> {
+impl<'a> Channel<'a> for PipeWriter<'a> {
     fn name(&self) -> &Path {
         self.name
     }
 
-    fn abilities(&self) -> Abilities {
-        Abilities {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             size: None,
             block: 1,
             longest_read: REQUEST,
             reads_ahead: false,
+            takes_any_order: false,
             zeroes: false,
             zeroes_fast: false,
             round_trip: Duration::ZERO,
@@ -98,19 +99,19 @@ impl<'a> Channel<'a> for Outflow<'a> {
         Ok(vec![Extent::data(range.end)])
     }
 
-    fn finish_read(&mut self, _: Ticket) -> Result<&[u8]> {
+    fn finish_read(&mut self, _: PendingRead) -> Result<&[u8]> {
         Err(Errno::SPIPE).during(Operation::Read, self.name)
     }
 
     fn write(&mut self, mut data: &[u8], _: u64) -> Result<()> {
-        let limit = Limit::new(self.run.cancel, None);
+        let deadline = Deadline::new(self.run.cancel, None);
         while !data.is_empty() {
-            self.run.checkpoint()?;
+            self.run.check_cancelled()?;
             match sys::write(self.file.as_fd(), data) {
                 Ok(0) => return Err(Errno::NOSPC).during(Operation::Write, self.name),
                 Ok(len) => data = &data[len..],
                 Err(Errno::INTR | Errno::AGAIN) => {
-                    limit.wait(self.file, PollFlags::OUT).during(Operation::Write, self.name)?;
+                    deadline.wait(self.file, PollFlags::OUT).during(Operation::Write, self.name)?;
                 }
                 Err(errno) => return Err(errno).during(Operation::Write, self.name),
             }

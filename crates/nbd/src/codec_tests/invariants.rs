@@ -2,7 +2,7 @@
 
 use crate::uri::Uri;
 use crate::wire::Malformed;
-use crate::wire::handshake::{Answer, Export, Greeting, Opt};
+use crate::wire::handshake::{Export, Greeting, Opt, OptionReply};
 use crate::wire::replies::{Completion, Replies};
 use crate::wire::transmission::{Request, command};
 
@@ -30,14 +30,17 @@ fn option(bytes: &[u8]) -> Option<()> {
 
 fn answer(bytes: &[u8]) -> Option<()> {
     let (header, payload) = bytes.split_first_chunk()?;
-    let answer = Answer::decode(Answer::decode_header(header, 7).ok()?.0, payload).ok()?;
+    let answer =
+        OptionReply::decode(OptionReply::decode_header(header, 7).ok()?.0, payload).ok()?;
     let again = answer.encode(7);
     let (header, payload) = again.split_first_chunk().unwrap();
-    let (kind, len) = Answer::decode_header(header, 7).unwrap();
+    let (kind, len) = OptionReply::decode_header(header, 7).unwrap();
     assert_eq!(len, payload.len());
-    match (Answer::decode(kind, payload).unwrap(), answer) {
+    match (OptionReply::decode(kind, payload).unwrap(), answer) {
         // Mending a message that is not UTF-8 can make it too long.
-        (Answer::Refused { why, .. }, Answer::Refused { why: first, .. }) => assert_eq!(why, first),
+        (OptionReply::Refused { why, .. }, OptionReply::Refused { why: first, .. }) => {
+            assert_eq!(why, first)
+        }
         (second, first) => assert_eq!(second, first),
     }
     Some(())

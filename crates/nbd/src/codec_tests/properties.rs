@@ -4,9 +4,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::exercise::{everything, feed};
+use super::invariants::{everything, feed};
 use crate::wire::Malformed;
-use crate::wire::handshake::{Answer, BlockSizes, Export, Opt, refusal};
+use crate::wire::handshake::{BlockSizes, Export, Opt, OptionReply, refusal};
 use crate::wire::replies::Replies;
 use crate::wire::transmission::{Descriptor, Request, command, error};
 
@@ -30,15 +30,15 @@ fn option() -> impl Strategy<Value = Opt> {
     ]
 }
 
-fn answer() -> impl Strategy<Value = Answer> {
+fn answer() -> impl Strategy<Value = OptionReply> {
     prop_oneof![
-        Just(Answer::Done),
-        Just(Answer::BlockSizes(BlockSizes::PORTABLE)),
-        text().prop_map(Answer::Name),
+        Just(OptionReply::Done),
+        Just(OptionReply::BlockSizes(BlockSizes::PORTABLE)),
+        text().prop_map(OptionReply::Name),
         (0..1u64 << 63, any::<u16>())
-            .prop_map(|(size, flags)| Answer::Export(Export { size, flags })),
-        (any::<u32>(), text()).prop_map(|(id, name)| Answer::Context { id, name }),
-        text().prop_map(|message| Answer::Refused { why: refusal::POLICY, message }),
+            .prop_map(|(size, flags)| OptionReply::Export(Export { size, flags })),
+        (any::<u32>(), text()).prop_map(|(id, name)| OptionReply::Context { id, name }),
+        text().prop_map(|message| OptionReply::Refused { why: refusal::POLICY, message }),
     ]
 }
 
@@ -97,9 +97,9 @@ proptest! {
 
         let bytes = answer.encode(7);
         let (header, payload) = bytes.split_first_chunk().unwrap();
-        prop_assert!(Answer::decode_header(header, 6).is_err());
-        let (kind, _) = Answer::decode_header(header, 7).unwrap();
-        prop_assert_eq!(Answer::decode(kind, payload), Ok(answer));
+        prop_assert!(OptionReply::decode_header(header, 6).is_err());
+        let (kind, _) = OptionReply::decode_header(header, 7).unwrap();
+        prop_assert_eq!(OptionReply::decode(kind, payload), Ok(answer));
     }
 
     #[test]
