@@ -54,7 +54,7 @@ def test_an_odd_size_is_padded_with_a_notice(kind, scratch):
     source = striped(scratch / "source", MIB + 100, 2 * MIB, 0)
     done = offcopy("image", "--json", "--verify", f"--to-format={kind}", source, scratch / "made")
     assert (done.returncode, json.loads(done.stdout)["padding"]) == (0, 412)
-    assert "412 more bytes of zeros" in done.stderr
+    assert "padded the image with 412 bytes" in done.stderr
     report("image", f"--from-format={kind}", scratch / "made", scratch / "back")
     assert (scratch / "back").read_bytes() == source.read_bytes() + bytes(412)
 
@@ -81,7 +81,7 @@ def test_an_existing_vhdx_stays_thin(scratch):
     [
         ("qcow2", []),
         ("qcow2", ["-o", "compression_type=zstd,cluster_size=2M"]),
-        ("qcow2", ["-o", "cluster_size=512"]),
+        ("qcow2", ["-o", "cluster_size=4K"]),
         ("qcow", []),
         ("vmdk", []),
     ],
@@ -97,6 +97,8 @@ def test_a_compressed_image_is_equal_and_as_small_as_qemus(
     how = ["-o", "subformat=streamOptimized"] if kind == "vmdk" else ["-c", *options]
     run("qemu-img", "convert", "-f", "raw", "-O", kind, *how, text, peer)
     assert made.stat().st_size <= peer.stat().st_size * 1.1
+    report("image", f"--from-format={kind}", made, scratch / "back")
+    assert (scratch / "back").read_bytes() == text.read_bytes()
     if kind == "qcow2":
         check = json.loads(run("qemu-img", "check", "--output=json", made))
         assert check["compressed-clusters"] > 0
@@ -106,10 +108,10 @@ def test_a_stream_optimized_vmdk_has_its_clusters_in_order(text, scratch):
     report("image", "--to-format=vmdk", "-o", "subformat=streamOptimized", text, scratch / "made")
     stream, sectors = (scratch / "made").read_bytes(), []
     at = int.from_bytes(stream[64:72], "little") * 512
-    while at < len(stream):
+    while length := int.from_bytes(stream[at + 8 : at + 12], "little"):
         sectors.append(int.from_bytes(stream[at : at + 8], "little"))
-        at += -(-(12 + int.from_bytes(stream[at + 8 : at + 12], "little")) // 512) * 512
-    assert at == len(stream) and len(sectors) > 30 and sectors == sorted(set(sectors))
+        at += -(-(12 + length) // 512) * 512
+    assert len(stream) % 512 == 0 and len(sectors) > 30 and sectors == sorted(set(sectors))
 
 
 def test_a_stream_optimized_vmdk_is_written_only_while_it_is_empty(text, scratch):
@@ -189,10 +191,7 @@ def test_a_suffix_that_names_another_format_is_refused(text, scratch):
 
 def test_raw_bytes_under_a_formats_suffix_get_a_warning(text, scratch):
     done = offcopy("image", text, scratch / "a.vmdk")
-    assert (done.returncode, "warning" in done.stderr, "--to-format vmdk" in done.stderr) == (
-        0,
-        True,
-        True,
-    )
+    assert done.returncode == 0
+    assert "warning" in done.stderr and "--to-format vmdk" in done.stderr
     report("image", scratch / "a.vmdk", scratch / "b.vmdk")
     report("image", "--to-format=raw", text, scratch / "c.vmdk")

@@ -103,6 +103,14 @@ impl Staged {
     }
 }
 
+impl Drop for Staged {
+    fn drop(&mut self) {
+        // `TempDir` opens the directory to remove it, which fails once descriptors have run out.
+        let _ = fs::remove_file(&self.path);
+        let _ = fs::remove_dir(&self.directory);
+    }
+}
+
 /// Gives `new` the owner, mode and extended attributes of `old`, as far as this user and the
 /// filesystem allow. The group gets no rights unless it and the ACL are the same as before.
 fn inherit_attributes(new: &File, old: &File) -> Result<()> {

@@ -45,7 +45,11 @@ fn copy(run: &Run<'_>) -> Result<()> {
     if options.converts_from().or(options.converts_to()).is_some()
         && matches!(options.destination, Operand::Path(_))
     {
-        let own = matches!(options.source, Operand::Path(_)).then(|| from.into());
+        let own = match &options.source {
+            Operand::Path(path) => Some(path.clone()),
+            Operand::Standard => Some("/proc/self/fd/0".into()),
+            Operand::Export(..) => None,
+        };
         let files: Vec<_> = source.info.iter().flat_map(Info::references).chain(own).collect();
         alias::check_conversion(run, &files, options.destination.name())?;
     }

@@ -28,7 +28,7 @@ const WORKERS: usize = 4;
 const DEPTH: usize = 64;
 /// The most requests in flight that a user can ask for. A read may hold a buffer.
 const WIDEST_WINDOW: usize = 1024;
-/// Further workers are opened for the first region that takes this many requests.
+/// Further workers are added for the first region that takes this many requests.
 const PARALLEL_FROM: u64 = 16;
 /// A hole up to this size is zeroed by one request.
 const SHORT_HOLE: u64 = 32 << 20;
@@ -108,7 +108,7 @@ impl<'a> Transfer<'a> {
         self.run.count(|counters| counters.workers = self.writers.len());
     }
 
-    /// Opens as many further workers as both ends allow, all at once.
+    /// Opens channels for as many further workers as both ends allow, all at once.
     pub fn add_workers(&mut self) {
         if std::mem::replace(&mut self.has_added_workers, true) {
             return;

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use offcopy_core::Cancel;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SendAncillaryBuffer, SendFlags, Shutdown, sockopt};
@@ -190,13 +191,18 @@ impl Stream {
         Ok(())
     }
 
-    /// Waits until a TCP peer has received all that was sent. Closing a socket that has unread
-    /// input resets the connection, and the kernel then drops what it has not sent yet.
-    pub fn linger(&self, deadline: Deadline<'_>) {
+    /// Waits until a TCP peer has received all that was sent, or has taken nothing for `stall`.
+    /// Closing a socket that has unread input resets the connection, and the kernel then drops
+    /// what it has not sent yet.
+    pub fn linger(&self, cancel: &Cancel, stall: Duration) {
+        let (mut least, mut deadline) = (usize::MAX, Deadline::new(cancel, Some(stall)));
         while self.peer().is_ok()
-            && sys::unacknowledged_bytes(self.as_fd()).is_ok_and(|bytes| bytes > 0)
             && deadline.check().is_ok()
+            && let Ok(left @ 1..) = sys::unacknowledged_bytes(self.as_fd())
         {
+            if left < least {
+                (least, deadline) = (left, Deadline::new(cancel, Some(stall)));
+            }
             std::thread::sleep(POLL_INTERVAL / 10);
         }
     }

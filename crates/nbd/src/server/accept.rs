@@ -9,7 +9,7 @@ use offcopy_core::unstable::sys;
 use offcopy_core::{Cancel, Cause, Error, Operation};
 use rustix::io::Errno;
 
-use super::handler::{Handler, Log, Shutdown};
+use super::handler::{Handler, LONGEST_STALL, Log, Shutdown};
 use super::image::Image;
 use super::{handshake, session};
 use crate::fault::{self, During, Fault};
@@ -152,7 +152,7 @@ impl Server {
             None => Ok(()),
         });
         if outcome.is_ok() && shutdown.begun.is_cancelled() {
-            stream.linger(Deadline::new(&shutdown.overdue, None));
+            stream.linger(&shutdown.overdue, LONGEST_STALL);
         }
         stream.shut_down();
         outcome

@@ -22,7 +22,7 @@ const MOST_EXTENTS: usize = 16 << 10;
 /// Storage is slow once a call typically takes this much longer than copying its bytes would.
 const SLOW_NANOS: u64 = 50_000;
 /// During a shutdown, a client that neither reads nor writes for this long is disconnected.
-const LONGEST_STALL: Duration = Duration::from_secs(5);
+pub const LONGEST_STALL: Duration = Duration::from_secs(5);
 
 pub type Log<'a> = &'a (dyn Fn(&Error) + Sync);
 /// The error code that a request gets, and a message.

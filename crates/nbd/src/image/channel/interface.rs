@@ -107,6 +107,6 @@ pub trait Channel<'a>: Send + Sync {
         Ok(())
     }
 
-    /// Makes durable what has been drained on any channel to the image.
+    /// Makes durable the finished writes of every channel to the image.
     fn flush(&mut self) -> Result<()>;
 }

@@ -5,6 +5,7 @@ use std::fs::OpenOptions;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use offcopy_core::Cause;
 use rustix::io::Errno;
 
 use super::info::Info;
@@ -49,7 +50,11 @@ pub fn create(
         arguments.extend(["-o".into(), option_list(&options)]);
     }
     arguments.extend([path.into(), size.to_string().into()]);
-    qemu_img(arguments, Deadline::new(run.cancel, None))?;
+    qemu_img(arguments, Deadline::new(run.cancel, None)).map_err(|fault| match &fault.detail {
+        // What qemu says is mostly about an option or the size, and no I/O error.
+        Some(message) if fault.is(Errno::IO) => Cause::Refused(message.clone()).into(),
+        _ => fault,
+    })?;
 
     let spec = Spec::file(format, path)?;
     if !run.options.compress && (format != Format::VMDK || options.is_empty()) {
@@ -100,9 +105,10 @@ impl Compression {
         }))
     }
 
-    /// Whether the clusters must arrive in order, because the image is to be read as a stream.
+    /// Whether the clusters must be written one at a time. A VMDK is read as a stream, in order.
+    /// qemu's qcow driver corrupts the image if compressed writes overlap in time.
     pub fn is_sequential(&self) -> bool {
-        self.format == Format::VMDK
+        self.format != Format::QCOW2
     }
 
     /// The image's final size, if the export's differs from it.
