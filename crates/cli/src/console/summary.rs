@@ -3,37 +3,46 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use offcopy_core::{Error, Report, Stop};
+use offcopy_core::{Error, Notice, Report, Stop};
 use serde_json::{Map, Value, json};
 
-use super::units::{count, size};
+use super::units::{count, moved, size};
 
-/// Says what a full disk has left undone. Whoever interrupts a job knows that it is unfinished.
+/// Says why a job ended early, and how much it has left undone.
 pub fn stop_message(report: &Report) -> Option<String> {
     let progress = &report.progress;
     let done = count(progress.files, "file", "files");
     let left = count(progress.entries_left, "entry is", "entries are");
     let bound = if progress.total_known { "" } else { "at least " };
-    (report.stopped == Some(Stop::Full) && progress.files + progress.entries_left > 1).then(|| {
-        format!("stopped after {done} because the destination is full; {bound}{left} left")
-    })
+    match (report.stopped?, progress.files + progress.entries_left > 1) {
+        (Stop::Full, true) => Some(format!(
+            "stopped after {done} because the destination is full; {bound}{left} left"
+        )),
+        (Stop::Cancelled, true) => Some(format!("interrupted after {done}; {bound}{left} left")),
+        (Stop::Cancelled, false) => Some("interrupted".into()),
+        _ => None,
+    }
 }
 
 pub fn stats(report: &Report) -> Vec<String> {
     let (progress, bytes) = (&report.progress, report.progress.bytes);
     let seconds = progress.elapsed.as_secs_f64();
+    let ending = if report.stopped == Some(Stop::Cancelled) { "; interrupted" } else { "" };
     let mut lines = vec![format!(
-        "{} and {} in {seconds:.2} s, with {} and {}",
+        "{} and {} in {seconds:.2} s, with {} and {}{ending}",
         count(progress.files, "file", "files"),
         count(progress.directories, "directory", "directories"),
         count(report.workers.max(1) as u64, "worker", "workers"),
         count(report.error_count, "error", "errors"),
     )];
     if bytes.total() > 0 {
+        let rate = match moved(&bytes) {
+            0 => String::new(),
+            moved => format!(" at {}/s", size((moved as f64 / seconds) as u64)),
+        };
         lines.push(format!(
-            "{} at {}/s: {} skipped, {} shared, {} offloaded, {} streamed",
+            "{}{rate}: {} skipped, {} shared, {} offloaded, {} streamed",
             size(bytes.total()),
-            size((bytes.total() as f64 / seconds) as u64),
             size(bytes.skipped),
             size(bytes.shared),
             size(bytes.offloaded),
@@ -43,6 +52,9 @@ pub fn stats(report: &Report) -> Vec<String> {
     if bytes.on_server > 0 {
         let (server, kernel) = (size(bytes.on_server), size(bytes.offloaded - bytes.on_server));
         lines.push(format!("offloaded: {server} copied on the server, {kernel} by the kernel"));
+    }
+    if report.mounts > 0 {
+        lines.push(format!("{} used", count(report.mounts as u64, "extra mount", "extra mounts")));
     }
     lines
 }
@@ -62,6 +74,7 @@ pub fn json(report: &Report) -> Map<String, Value> {
     });
     put("bytes", steps);
     put("bytes_on_server", bytes.on_server.into());
+    put("mounts", report.mounts.into());
     put("errors", report.errors.iter().map(error_json).collect());
     put("error_count", report.error_count.into());
     if let Some(stop) = report.stopped {
@@ -70,6 +83,14 @@ pub fn json(report: &Report) -> Map<String, Value> {
         put("stopped", json!({ "reason": reason, "entries_left": left, "exact": exact }));
     }
     object
+}
+
+pub fn notice_json(notice: &Notice) -> Value {
+    let mut object = Map::new();
+    object.insert("kind".into(), notice.kind().into());
+    put_path(&mut object, "path", notice.path());
+    object.insert("message".into(), notice.to_string().into());
+    object.into()
 }
 
 fn error_json(error: &Error) -> Value {
