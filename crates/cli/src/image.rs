@@ -192,7 +192,7 @@ pub fn run(invocation: Invocation) -> u8 {
     let outcome = arguments.settings().run(signals::cancel_on_signals(), &show);
     if outcome.padding > 0 {
         let (bytes, why) = (outcome.padding, "its format cannot have the source's size");
-        console.complain(&format!("note: padded the image with {bytes} bytes of zeros; {why}"));
+        console.complain(&format!("notice: padded the image with {bytes} bytes of zeros; {why}"));
     }
     if outcome.partly_overwritten {
         let remedy = if arguments.replace { "" } else { "; --update finishes the copy" };

@@ -1,4 +1,4 @@
-"""A destination that exists: overwriting it, `--replace`, `--update`, and one that is the source."""
+"""A destination that exists: overwriting it, replacing it, updating it, and one that is SRC."""
 
 import os
 import signal

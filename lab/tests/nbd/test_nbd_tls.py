@@ -75,7 +75,9 @@ def test_a_server_is_checked_unless_that_is_waived(image, target, certificates, 
 def test_a_client_is_checked_on_request(image, target, certificates, serve):
     server = serve(f"--tls-certificates={certificates()}", "--tls-verify-peer", target)
     for directory in None, certificates("other"):
-        assert offcopy("image", image, secure(server, directory, "&tls-verify-peer=0")).returncode == 1
+        assert (
+            offcopy("image", image, secure(server, directory, "&tls-verify-peer=0")).returncode == 1
+        )
     assert not starts_with(target, image)
 
 

@@ -42,6 +42,10 @@ impl Remote {
         Ok(Self { uri, reached, tls, timeout, cancel, asks_block_sizes, last_heard, cancelled_at })
     }
 
+    pub fn is_on_this_host(&self) -> bool {
+        matches!(self.uri.address, Address::Unix(_))
+    }
+
     /// Opens a socket to the server.
     pub(super) fn connect(&self, deadline: Deadline<'_>) -> Result<Stream> {
         let stream = match self.reached.get() {

@@ -14,6 +14,8 @@ use crate::net::POLL_INTERVAL;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// The bytes of data after which their rate means something.
+const RATE_KNOWN_FROM: u64 = 64 << 20;
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
@@ -113,6 +115,13 @@ impl<'a> Run<'a> {
     /// The bytes that have been sent to the destination.
     pub fn streamed(&self) -> u64 {
         lock(&self.counters).bytes().streamed
+    }
+
+    /// Whether data has been written faster than `bytes_per_second`, for long enough to tell.
+    pub fn is_faster_than(&self, bytes_per_second: u64) -> bool {
+        let data = lock(&self.counters).data;
+        data >= RATE_KNOWN_FROM
+            && data as f64 > bytes_per_second as f64 * self.started.elapsed().as_secs_f64()
     }
 
     /// Whether verifying has not begun.

@@ -30,6 +30,8 @@ const DEPTH: usize = 64;
 const WIDEST_WINDOW: usize = 1024;
 /// Further workers are added for the first region that takes this many requests.
 const PARALLEL_FROM: u64 = 16;
+/// From this many bytes per second and core, moving them through a socket keeps the cores busy.
+const CPU_BOUND_RATE: u64 = 200 << 20;
 /// A hole up to this size is zeroed by one request.
 const SHORT_HOLE: u64 = 32 << 20;
 /// How many holes a worker finds inside data before zeroing ahead is considered again.
@@ -238,9 +240,10 @@ impl<'a> Transfer<'a> {
             let read_len = run.request_len(self.sources[0].capabilities().longest_read, self.block);
             let context =
                 Context { run, queue: &queue, state: &state, read_len, depth, replan_after };
-            let pairs = self.sources.iter_mut().zip(&mut self.writers).take(workers);
-            worker::in_parallel(pairs, &queue, |(from, to)| {
-                worker::copy(&context, &mut **from, to)
+            let (kept, rate) = self.cpu_bound_limit();
+            let pairs = self.sources.iter_mut().zip(&mut self.writers).take(workers).enumerate();
+            worker::in_parallel(pairs, &queue, |(index, (from, to))| {
+                worker::copy(&context, &mut **from, to, (index >= kept).then_some(rate))
             })?;
 
             let mut queue = lock(&queue);
@@ -254,6 +257,17 @@ impl<'a> Transfer<'a> {
             self.prezero(&Candidate { range: at..region.end, holes, data: left }, &mut state)?;
             (queue.paused, replan_after) = (false, u64::MAX);
         }
+    }
+
+    /// How many workers go on once the copy has reached a rate, and that rate. Connections hide a
+    /// server's waiting. But where it is on this host and the cores are busy, each one only adds
+    /// threads, which evict each other's buffers and queue for the lock on the server's file.
+    fn cpu_bound_limit(&self) -> (usize, u64) {
+        if !self.destination.shares_cores || self.run.options.workers.is_some() {
+            return (usize::MAX, u64::MAX);
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        (cores.div_ceil(2), cores as u64 * CPU_BOUND_RATE)
     }
 
     /// Where zeroing is slow, a hole is a longer job than any write, and one that came last would

@@ -113,11 +113,13 @@ struct Started {
     old: Option<PendingRead>,
 }
 
-/// Copies until the queue is empty. Writes may still be in flight afterwards.
+/// Copies until the queue is empty, or the copy is faster than `leaves_at` bytes per second. Writes
+/// may still be in flight afterwards.
 pub fn copy(
     context: &Context<'_>,
     source: &mut dyn Channel<'_>,
     writer: &mut Writer<'_>,
+    leaves_at: Option<u64>,
 ) -> Result<()> {
     let Context { run, state, read_len, .. } = *context;
     let destination = writer.channel.capabilities();
@@ -129,7 +131,7 @@ pub fn copy(
     loop {
         run.check_cancelled()?;
         while started.is_empty() || started.len() < depth && !run.is_throttled() {
-            if batch.is_empty() {
+            if batch.is_empty() && !leaves_at.is_some_and(|rate| run.is_faster_than(rate)) {
                 let mut queue = lock(context.queue);
                 queue.paused |= writer.holes_zeroed >= context.replan_after;
                 batch = queue.take(state.writes_zeros || state.compares && !run.options.allocated);

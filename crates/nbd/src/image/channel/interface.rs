@@ -27,6 +27,8 @@ pub struct Capabilities {
     pub reads_ahead: bool,
     /// Whether writes may come in any order at no cost.
     pub takes_any_order: bool,
+    /// Whether it is a server on this host, whose threads compete with the copy for the cores.
+    pub shares_cores: bool,
     pub zeroes: bool,
     pub zeroes_fast: bool,
     /// The time of a request that needs no storage. Requests in flight together share it.

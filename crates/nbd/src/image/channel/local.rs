@@ -56,6 +56,7 @@ impl<'a> Channel<'a> for Local<'a> {
             longest_read: REQUEST,
             reads_ahead: false,
             takes_any_order: self.kept == Some(0) && !self.run.options.allocated,
+            shares_cores: false,
             zeroes: true,
             zeroes_fast: true,
             round_trip: Duration::ZERO,

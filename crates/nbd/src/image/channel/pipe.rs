@@ -85,6 +85,7 @@ impl<'a> Channel<'a> for PipeWriter<'a> {
             longest_read: REQUEST,
             reads_ahead: false,
             takes_any_order: false,
+            shares_cores: false,
             zeroes: false,
             zeroes_fast: false,
             round_trip: Duration::ZERO,

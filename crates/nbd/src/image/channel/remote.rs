@@ -238,6 +238,7 @@ impl<'a> Channel<'a> for Nbd<'a> {
             longest_read: self.longest_payload(),
             reads_ahead: true,
             takes_any_order: false,
+            shares_cores: self.connection.remote.is_on_this_host(),
             zeroes: self.longest_zero > 0,
             zeroes_fast: self.longest_zero > 0 && self.offers(offers::FAST_ZERO),
             round_trip: self.connection.negotiated.round_trip,
