@@ -137,8 +137,8 @@ impl ImageCopy {
     }
 
     /// Names the directory of certificates for a URI that names none.
-    pub fn tls_certificates(mut self, directory: Option<PathBuf>) -> Self {
-        self.tls_certificates = directory;
+    pub fn tls_certificates(mut self, folder: Option<PathBuf>) -> Self {
+        self.tls_certificates = folder;
         self
     }
 

@@ -44,8 +44,8 @@ impl ServerOptions {
     }
 
     /// Requires TLS, with `server-cert.pem` and `server-key.pem` from this directory.
-    pub fn tls_certificates(mut self, directory: Option<PathBuf>) -> Self {
-        self.tls_certificates = directory;
+    pub fn tls_certificates(mut self, folder: Option<PathBuf>) -> Self {
+        self.tls_certificates = folder;
         self
     }
 
