@@ -94,8 +94,13 @@ def test_a_compressed_image_is_equal_and_as_small_as_qemus(
     words = ["--verify", "--compress", f"--to-format={kind}", *options]
     report("image", *words, source if served else text, made)
     assert_equal(text, made, kind)
-    how = ["-o", "subformat=streamOptimized"] if kind == "vmdk" else ["-c", *options]
-    run("qemu-img", "convert", "-f", "raw", "-O", kind, *how, text, peer)
+    how = {
+        "qcow2": ["qcow2", "-c", *options],
+        # qemu-img 7.2 fails to compress a qcow, whose clusters have 4 KiB.
+        "qcow": ["qcow2", "-c", "-o", "cluster_size=4K"],
+        "vmdk": ["vmdk", "-o", "subformat=streamOptimized"],
+    }
+    run("qemu-img", "convert", "-f", "raw", "-O", *how[kind], text, peer)
     assert made.stat().st_size <= peer.stat().st_size * 1.1
     report("image", f"--from-format={kind}", made, scratch / "back")
     assert (scratch / "back").read_bytes() == text.read_bytes()

@@ -197,7 +197,8 @@ def test_an_interrupted_download_never_has_its_final_size(blow, scratch, nbdkit)
     copy = start(server.uri, scratch / "copy")
     wait_until(lambda: len(server.requests("Read")) > 2, "reads")
     copy.send_signal(blow)
-    assert copy.communicate(timeout=120)[1] == ""
+    said = copy.communicate(timeout=120)[1]
+    assert said == ("offcopy image: interrupted\n" if blow == signal.SIGINT else "")
     assert copy.returncode == -blow
     if blow == signal.SIGKILL:
         assert (scratch / "copy").stat().st_size < GIB
