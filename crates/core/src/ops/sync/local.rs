@@ -34,7 +34,21 @@ pub(crate) fn sync(
     let [from, to] =
         paths.map(|path| CString::new(path.as_os_str().as_bytes()).unwrap_or_default());
     let role = if options.dry_run { Role::Read } else { Role::Written };
-    let check = || coordinator.check(|| Operands::check(engine, paths[0], paths[1]));
+    let check = || {
+        // Several processes make their trials in the destination at once, so that each may put
+        // back a time that another has caused. The leader has the last word.
+        let top = || sys::stat_uncached(sys::CWD, &to, true).ok().filter(Metadata::is_dir);
+        let restores = coordinator.helpers().is_some() && coordinator.reports_for_all();
+        let before = restores.then(top).flatten();
+        let checked = coordinator.check(|| Operands::check(engine, paths[0], paths[1]));
+        if let Some(before) = before
+            && top().is_some_and(|now| now.modified != before.modified)
+        {
+            let inode = sys::Inode::Named { dir: sys::CWD, name: &to, follow: true };
+            let _ = inode.set_times(before.accessed, before.modified);
+        }
+        checked
+    };
     let Some(operands) =
         coordinator.can_begin([(&*from, Role::Read), (&*to, role)]).then(check).flatten()
     else {
