@@ -15,7 +15,8 @@ use crate::{FAILURE, Invocation};
 /// Show what a copy would do on this storage, and why not better
 ///
 /// Each step is tried on a few megabytes of scratch files, which are removed. A source that is a
-/// file, or that cannot be written to, is only read.
+/// file, or that cannot be written to, is only read. It also shows which attributes, links and
+/// names would survive in DST.
 #[derive(Parser)]
 struct Arguments {
     /// Write nothing in SRC, and read one of its files instead
@@ -62,6 +63,22 @@ fn steps(report: &ProbeReport) -> [(&'static str, &Finding); 3] {
     [("holes", &report.holes), ("reflink", &report.reflink), ("offload", &report.offload)]
 }
 
+/// What survives, and how entries are put in place.
+fn properties(report: &ProbeReport) -> [(&'static str, &Finding); 10] {
+    [
+        ("owners", &report.owners),
+        ("modes", &report.modes),
+        ("acls", &report.acls),
+        ("xattrs", &report.xattrs),
+        ("hard_links", &report.hard_links),
+        ("symlinks", &report.symlinks),
+        ("case", &report.case),
+        ("times", &report.times),
+        ("atomic", &report.atomic),
+        ("extra_mounts", &report.extra_mounts),
+    ]
+}
+
 fn word(answer: Answer) -> &'static str {
     match answer {
         Answer::Yes => "yes",
@@ -77,6 +94,13 @@ fn time(duration: Duration) -> String {
     }
 }
 
+fn rows((name, finding): (&str, &Finding)) -> impl Iterator<Item = String> {
+    let cause = finding.cause.as_ref().map(harmless).unwrap_or_default();
+    let row = format!("{:13}{:9}{cause}", name.replace('_', " "), word(finding.answer));
+    let cure = finding.cure.iter().map(|cure| format!("{:22}cure: {}", "", harmless(cure)));
+    [row.trim_end().into()].into_iter().chain(cure)
+}
+
 fn table(report: &ProbeReport) -> Vec<String> {
     let mut lines = Vec::new();
     for (side, storage) in [("source", &report.source), ("destination", &report.destination)] {
@@ -87,11 +111,7 @@ fn table(report: &ProbeReport) -> Vec<String> {
         let (directory, trip) = (quoted_if_needed(&storage.directory), time(storage.round_trip));
         lines.push(format!("{side:13}{directory} ({mount}round trip {trip})"));
     }
-    for (step, finding) in steps(report) {
-        let cause = finding.cause.as_ref().map(harmless).unwrap_or_default();
-        lines.push(format!("{step:13}{:9}{cause}", word(finding.answer)).trim_end().into());
-        lines.extend(finding.cure.iter().map(|cure| format!("{:22}cure: {}", "", harmless(cure))));
-    }
+    lines.extend(steps(report).into_iter().flat_map(rows));
     let outcome = match (report.reflink.answer, report.offload.answer) {
         (Answer::Yes, _) => "would share the source's blocks, and move no data",
         (Answer::No, Answer::Yes) => "would hand the data to the kernel",
@@ -99,6 +119,7 @@ fn table(report: &ProbeReport) -> Vec<String> {
         _ => "would take the first of these steps that works, or else read and write",
     };
     lines.push(format!("{:13}{outcome}", "a copy"));
+    lines.extend(properties(report).into_iter().flat_map(rows));
     lines
 }
 
@@ -114,8 +135,9 @@ fn to_json(report: &ProbeReport) -> Value {
     };
     let mut object =
         json!({ "source": storage(&report.source), "destination": storage(&report.destination) });
-    for (step, Finding { answer, cause, cure, .. }) in steps(report) {
-        object[step] = json!({ "answer": word(*answer), "cause": cause, "cure": cure });
+    let findings = steps(report).into_iter().chain(properties(report));
+    for (name, Finding { answer, cause, cure, .. }) in findings {
+        object[name] = json!({ "answer": word(*answer), "cause": cause, "cure": cure });
     }
     object
 }

@@ -7,6 +7,9 @@ and `probe` are offcopy's.
 Operations take two more keywords. `jobs` fixes how many things are done at once, which otherwise
 adapts to the storage. `progress` is called with a `Progress` about ten times a second and at the
 end. Callbacks run on the calling thread, and the GIL is released in between.
+
+Copies, moves, removals and `sync` also take `mounts`: "auto", "never", or the most extra mounts of
+an NFS share to work through.
 """
 
 import importlib as _importlib
@@ -14,6 +17,7 @@ import shutil as _shutil
 import typing as _typing
 from shutil import Error, SameFileError, SpecialFileError, ignore_patterns
 
+from offcopy._control import StorageWarning
 from offcopy._copying import copy, copy2, copyfile, copytree
 from offcopy._native import VERSION as __version__
 from offcopy._removing import move, rmtree
@@ -27,6 +31,7 @@ if _typing.TYPE_CHECKING:
         Difference,
         Finding,
         IncompleteError,
+        Notice,
         ProbeReport,
         Progress,
         Report,
@@ -41,12 +46,14 @@ __all__ = [
     "Error",
     "Finding",
     "IncompleteError",
+    "Notice",
     "ProbeReport",
     "Progress",
     "Report",
     "SameFileError",
     "SpecialFileError",
     "Storage",
+    "StorageWarning",
     "SyncReport",
     "__version__",
     "compare",

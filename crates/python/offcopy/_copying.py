@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from offcopy import _native
-from offcopy._control import AnyPath, Control, OnProgress, like, native_path, os_error
+from offcopy._control import AnyPath, Control, Mounts, OnProgress, like, native_path, os_error
 
 P = TypeVar("P", bound=AnyPath)
 CopyFunction = Callable[[Any, Any], object]
@@ -61,6 +61,7 @@ def copyfile(
     *,
     follow_symlinks: bool = True,
     jobs: int | None = None,
+    mounts: Mounts = "auto",
     progress: OnProgress = None,
 ) -> P:
     """Copy the data of the file `src` to the file `dst`, and return `dst`.
@@ -68,7 +69,7 @@ def copyfile(
     Holes stay holes, and blocks are shared or copied by the server where the storage can.
     Without `follow_symlinks`, a symbolic link is copied as a link.
     """
-    return _copy_one(src, dst, Control(jobs, progress), follow_symlinks)
+    return _copy_one(src, dst, Control(jobs, progress, mounts), follow_symlinks)
 
 
 def copy(
@@ -77,11 +78,12 @@ def copy(
     *,
     follow_symlinks: bool = True,
     jobs: int | None = None,
+    mounts: Mounts = "auto",
     progress: OnProgress = None,
 ) -> Any:
     """Copy a file's data and permissions to `dst`, or into it if it is a directory, and return
     the copy's path."""
-    control = Control(jobs, progress)
+    control = Control(jobs, progress, mounts)
     return _copy_one(src, _in_directory(src, dst), control, follow_symlinks, mode=True)
 
 
@@ -91,10 +93,11 @@ def copy2(
     *,
     follow_symlinks: bool = True,
     jobs: int | None = None,
+    mounts: Mounts = "auto",
     progress: OnProgress = None,
 ) -> Any:
     """Like `copy`, and keep the times and extended attributes too."""
-    control = Control(jobs, progress)
+    control = Control(jobs, progress, mounts)
     return _copy_one(src, _in_directory(src, dst), control, follow_symlinks, stat=True)
 
 
@@ -160,6 +163,7 @@ def copytree(
     dirs_exist_ok: bool = False,
     *,
     jobs: int | None = None,
+    mounts: Mounts = "auto",
     progress: OnProgress = None,
 ) -> P:
     """Copy the tree `src` to `dst` in parallel, and return `dst`.
@@ -168,7 +172,7 @@ def copytree(
     at the end, as `shutil.Error`. A `copy_function` other than `copy2`, `copy` or `copyfile` is
     called for one file at a time.
     """
-    control, how = Control(jobs, progress), attributes_kept_by(copy_function)
+    control, how = Control(jobs, progress, mounts), attributes_kept_by(copy_function)
 
     source, destination = (os.path.realpath(native_path(path)) for path in (src, dst))
     # The engine refuses a destination inside the source, and programs rely on shutil's taking it.

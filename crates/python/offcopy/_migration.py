@@ -9,13 +9,14 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from offcopy import _native
-from offcopy._control import AnyPath, Control, OnProgress, native_path, os_error
+from offcopy._control import AnyPath, Control, Mounts, OnProgress, native_path, os_error
 from offcopy._reports import (
     Bytes,
     CompareReport,
     Difference,
     Finding,
     IncompleteError,
+    Notice,
     ProbeReport,
     Report,
     Storage,
@@ -78,16 +79,18 @@ def sync(
     fsync: bool = False,
     bwlimit: int | None = None,
     jobs: int | None = None,
+    mounts: Mounts = "auto",
     progress: OnProgress = None,
 ) -> SyncReport:
     """Make `dst` equal to `src`, as `offcopy sync` does with the options of these names.
 
     Patterns follow rsync's rules, and `include` goes before `exclude`. `only` lists paths below
-    `src`, each taken with its contents. `bwlimit` is in bytes per second.
+    `src`, each taken with its contents. `bwlimit` is in bytes per second. What `dst` cannot keep at
+    all is listed in the report's `notices`.
 
     Raises an `OSError` if nothing could be done, and `IncompleteError` if some entries failed.
     """
-    control = Control(jobs, progress)
+    control = Control(jobs, progress, mounts)
     how: dict[str, object] = {
         "delete": bool(delete),
         "max_delete": max_delete,
@@ -101,7 +104,9 @@ def sync(
         "bwlimit": bwlimit or None,
     }
     outcome = _native.sync(_local(src), _local(dst), how, control)
-    report = SyncReport(*_counts(outcome["progress"]), *outcome["changes"])
+    notices = tuple(Notice(*fields) for fields in control.take_notices())
+    counts = *_counts(outcome["progress"]), *outcome["changes"], outcome["mounts"], notices
+    report = SyncReport(*counts)
     return _checked(report, control.finish(outcome), src)
 
 
@@ -147,7 +152,7 @@ def concat(
 
 
 def probe(src: AnyPath, dst: AnyPath | None = None, *, read_only: bool = False) -> ProbeReport:
-    """Find out what a copy from `src` to `dst`, or within `src`, would do.
+    """Find out what a copy from `src` to `dst`, or within `src`, would do, and what it would keep.
 
     It makes scratch files and removes them; with `read_only`, none in the source.
     """
@@ -156,6 +161,6 @@ def probe(src: AnyPath, dst: AnyPath | None = None, *, read_only: bool = False) 
     outcome = _native.probe(*paths, bool(read_only), Control(None, None))
     if "error" in outcome:
         raise os_error(outcome["error"], src)
-    source, destination = (Storage(**outcome[side]) for side in ("source", "destination"))
-    holes, reflink, offload = (Finding(**outcome[step]) for step in ("holes", "reflink", "offload"))
-    return ProbeReport(source, destination, holes, reflink, offload)
+    source, destination = (Storage(**outcome.pop(side)) for side in ("source", "destination"))
+    findings = {name: Finding(**fields) for name, fields in outcome.items()}
+    return ProbeReport(source, destination, **findings)

@@ -2,6 +2,7 @@ from typing import Any
 
 from offcopy._control import Control
 
+MOST_MOUNTS: int
 VERSION: str
 
 def main(arguments: list[str]) -> int: ...

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from offcopy import _native
-from offcopy._control import AnyPath, Control, OnProgress, like, native_path, os_error
+from offcopy._control import AnyPath, Control, Mounts, OnProgress, like, native_path, os_error
 from offcopy._copying import CopyFunction, attributes_kept_by, copy2, failed_pairs, file_by_file
 
 Handler = Callable[[Callable[..., Any], Any, Any], object]
@@ -32,6 +32,7 @@ def rmtree(
     onexc: Handler | None = None,
     dir_fd: int | None = None,
     jobs: int | None = None,
+    mounts: Mounts = "auto",
     progress: OnProgress = None,
 ) -> None:
     """Remove the tree `path` in parallel, following no symbolic link.
@@ -40,7 +41,7 @@ def rmtree(
     Python. The root directory and paths that end in `.` or `..` are refused.
     """
     sys.audit("shutil.rmtree", path, dir_fd)
-    control, top = Control(jobs, progress, removes=True), native_path(path)
+    control, top = Control(jobs, progress, mounts, removes=True), native_path(path)
     if dir_fd is not None and top:
         top = os.path.join(f"/proc/self/fd/{dir_fd}", top)
 
@@ -81,6 +82,7 @@ def move(
     copy_function: CopyFunction = copy2,
     *,
     jobs: int | None = None,
+    mounts: Mounts = "auto",
     progress: OnProgress = None,
 ) -> Any:
     """Move a file or tree to `dst`, or into it if it is a directory, and return the new path.
@@ -88,7 +90,7 @@ def move(
     Across filesystems the source is copied in parallel with all that can be kept, and is removed
     only when the copy is durable and in place. What changed meanwhile stays, and is raised.
     """
-    control, source = Control(jobs, progress), native_path(src)
+    control, source = Control(jobs, progress, mounts), native_path(src)
     target: Any = dst
     if os.path.isdir(dst):
         name = os.path.basename(source.rstrip("/"))

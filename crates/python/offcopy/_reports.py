@@ -48,13 +48,29 @@ class Report:
 
 
 @dataclass(frozen=True)
+class Notice:
+    """Something that the destination cannot keep or do at all, first met at `path`.
+
+    `kind` is owners, modes, times, symlinks, hard-links, special-files, xattrs, labels, acls,
+    nfs4-acls or atomic; more may be added. The message is for people.
+    """
+
+    kind: str
+    path: str
+    message: str
+
+
+@dataclass(frozen=True)
 class SyncReport(Report):
-    """What `sync` has changed, or would have. A mended entry kept its data."""
+    """What `sync` has changed, or would have. A mended entry kept its data. `mounts` counts the
+    extra mounts that were made."""
 
     created: int
     replaced: int
     mended: int
     deleted: int
+    mounts: int = 0
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -87,11 +103,15 @@ class CompareReport(Report):
 
 @dataclass(frozen=True)
 class Finding:
-    """Whether a step works; `None` if it could not be tried. The texts are for people."""
+    """Whether a step works or an attribute survives; `None` if that could not be tried. The texts
+    are for people."""
 
     works: bool | None
     cause: str | None
     cure: str | None
+
+
+_UNTRIED = Finding(None, None, None)
 
 
 @dataclass(frozen=True)
@@ -106,13 +126,23 @@ class Storage:
 
 @dataclass(frozen=True)
 class ProbeReport:
-    """What a copy from `source` to `destination` would do."""
+    """What a copy from `source` to `destination` would do, and what it would keep."""
 
     source: Storage
     destination: Storage
     holes: Finding
     reflink: Finding
     offload: Finding
+    owners: Finding = _UNTRIED
+    modes: Finding = _UNTRIED
+    acls: Finding = _UNTRIED
+    xattrs: Finding = _UNTRIED
+    hard_links: Finding = _UNTRIED
+    symlinks: Finding = _UNTRIED
+    case: Finding = _UNTRIED
+    times: Finding = _UNTRIED
+    atomic: Finding = _UNTRIED
+    extra_mounts: Finding = _UNTRIED
 
 
 class IncompleteError(shutil.Error):

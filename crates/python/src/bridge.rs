@@ -11,8 +11,9 @@ use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
-use offcopy_core::{Cancel, Event, Job, Progress};
+use offcopy_core::{Cancel, Event, ExtraMounts, Job, Progress};
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 
 use crate::values;
 
@@ -23,6 +24,10 @@ const WAKE_EVERY: Duration = Duration::from_millis(50);
 #[derive(FromPyObject)]
 pub struct Control<'py> {
     jobs: Option<NonZeroUsize>,
+    /// The most extra mounts; `None` leaves them to the job.
+    mounts: Option<usize>,
+    /// Gets the kind, path and message of each notice when the job has ended.
+    notices: Bound<'py, PyList>,
     /// Takes the counts so far.
     on_progress: Bound<'py, PyAny>,
     /// Takes a directory and its names, and returns those to keep.
@@ -32,6 +37,14 @@ pub struct Control<'py> {
 impl<'py> Control<'py> {
     pub fn py(&self) -> Python<'py> {
         self.on_progress.py()
+    }
+
+    fn extra_mounts(&self) -> ExtraMounts {
+        match self.mounts {
+            None => ExtraMounts::Auto,
+            Some(0) => ExtraMounts::Never,
+            Some(most) => ExtraMounts::UpTo(most),
+        }
     }
 }
 
@@ -59,12 +72,14 @@ pub fn run<T: Send>(
     work: impl FnOnce(&Job<'_>, &Caller) -> T + Send,
 ) -> PyResult<T> {
     let (cancel, latest) = (Cancel::new(), Mutex::new(None));
-    let listener = |event: &Event<'_>| {
-        if let (Event::Progress(progress), Ok(mut latest)) = (event, latest.lock()) {
-            *latest = Some(*progress);
-        }
+    let (notify, notices) = channel();
+    let listener = |event: &Event<'_>| match event {
+        Event::Progress(progress) => _ = latest.lock().map(|mut at| *at = Some(*progress)),
+        Event::Notice(notice) => _ = notify.send((*notice).clone()),
+        _ => {}
     };
-    let job = &Job::new().workers(control.jobs).cancel_on(&cancel).on_event(&listener);
+    let job = Job::new().workers(control.jobs).mounts(control.extra_mounts());
+    let job = &job.cancel_on(&cancel).on_event(&listener);
     let (caller, mut questions) = channel();
     offcopy_core::unstable::reserve_descriptors();
     std::thread::scope(|scope| {
@@ -74,6 +89,10 @@ pub fn run<T: Send>(
         // Workers that are waiting for an answer go on, and find the job cancelled.
         drop(questions);
         let outcome = control.py().detach(move || thread.join());
+        for notice in notices.try_iter() {
+            let fields = (notice.kind(), notice.path().as_os_str(), notice.to_string());
+            control.notices.append(fields)?;
+        }
         served.map(|()| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }

@@ -30,6 +30,9 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+    #[pymodule_export]
+    const MOST_MOUNTS: usize = offcopy_core::ExtraMounts::MAX;
+
     /// Runs the command line, which takes over the process's signals.
     #[pyfunction]
     fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {

@@ -51,6 +51,7 @@ pub fn report<'py>(py: Python<'py>, report: &Report) -> Dict<'py> {
     let errors = report.errors.iter().map(|failure| error(py, failure));
     dict!(py,
         progress: progress(py, &report.progress)?,
+        mounts: report.mounts,
         errors: errors.collect::<PyResult<Vec<_>>>()?,
     )
 }
@@ -98,6 +99,16 @@ pub fn probe_report<'py>(py: Python<'py>, probed: &Result<ProbeReport, Error>) -
             holes: finding(py, &probed.holes)?,
             reflink: finding(py, &probed.reflink)?,
             offload: finding(py, &probed.offload)?,
+            owners: finding(py, &probed.owners)?,
+            modes: finding(py, &probed.modes)?,
+            acls: finding(py, &probed.acls)?,
+            xattrs: finding(py, &probed.xattrs)?,
+            hard_links: finding(py, &probed.hard_links)?,
+            symlinks: finding(py, &probed.symlinks)?,
+            case: finding(py, &probed.case)?,
+            times: finding(py, &probed.times)?,
+            atomic: finding(py, &probed.atomic)?,
+            extra_mounts: finding(py, &probed.extra_mounts)?,
         ),
     }
 }

@@ -119,9 +119,6 @@ def test_calls_differ_only_as_the_manual_lists(mount, stack, monkeypatch):
     assert all(f"| {name} |" in MANUAL.read_text() for name in counts if name != "alike")
 
 
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="the engine removes an ACL that the source lacks"
-)
 @pytest.mark.parametrize(("name", "operand"), [("copy2", "tree/plain"), ("copytree", "tree")])
 def test_an_acl_that_the_destination_passes_on_stays(mount, name, operand):
     top, seen = mount("tmpfs"), []

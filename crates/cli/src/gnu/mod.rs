@@ -11,6 +11,7 @@ mod overwrite;
 mod parents;
 pub mod rm;
 mod same_file;
+mod selinux;
 mod targets;
 
 use crate::console::describe_io;

@@ -9,6 +9,7 @@ use super::getopt::{Given, Syntax};
 use super::messages::{self, Tool};
 use super::overwrite::{Ask, Overwrite, Rules, Update};
 use super::same_file::Plan;
+use super::selinux::Relabel;
 use super::targets::Targets;
 use super::{Exit, conclude};
 use crate::console::{Console, Extra};
@@ -48,7 +49,7 @@ const SYNTAX: Syntax<Key> = Syntax {
     usages: &["[OPTION]... [-T] SOURCE DEST", "[OPTION]... SOURCE... DIRECTORY", "[OPTION]... -t DIRECTORY SOURCE..."],
     flags: &[
         flag(Key::Backup, "b", "backup", "Rename a destination before replacing it").may_take("CONTROL"),
-        flag(Key::Context, "Z", "context", "Accepted and ignored, as on a system without SELinux"),
+        flag(Key::Context, "Z", "context", "Give what is moved the default SELinux context of its new place"),
         flag(Key::Debug, "", "debug", "Like -v, and say how each file's data went"),
         flag(Key::Exchange, "", "exchange", "Swap the source and the destination atomically"),
         flag(Key::Replace(Replace::Always), "f", "force", "Never ask before replacing a file"),
@@ -73,6 +74,7 @@ const SYNTAX: Syntax<Key> = Syntax {
 struct Flags {
     backup: BackupFlags,
     debug: bool,
+    default_context: bool,
     exchange: bool,
     no_copy: bool,
     replace: Option<Replace>,
@@ -86,7 +88,7 @@ impl Flags {
     fn take(&mut self, Given { key, value, .. }: Given<'_, Key>) -> Result<(), Exit> {
         match key {
             Key::Backup => self.backup.set_control(value),
-            Key::Context => {}
+            Key::Context => self.default_context = true,
             Key::Debug => (self.debug, self.verbose) = (true, true),
             Key::Exchange => self.exchange = true,
             Key::Replace(replace) => self.replace = Some(replace),
@@ -142,16 +144,20 @@ pub fn run(invocation: Invocation) -> u8 {
         let (pairs, _) = std::mem::take(&mut flags.targets).pair(parsed.operands)?;
         let rules = flags.rules()?;
         let console = &Console::new(&invocation, &parsed.shared);
-        let moving =
-            Move { console, flags: &flags, overwrite: Overwrite::new(console, rules, &pairs) };
+        let overwrite = Overwrite::new(console, rules, &pairs);
+        let relabel = Relabel::new(flags.default_context);
+        let moving = Move { console, flags: &flags, overwrite, relabel };
         let listener = |event: &Event<'_>| moving.show(event);
         // Questions and backups concern only operands, which are already moved one at a time.
         let job = console.job().policy(&moving).on_event(&listener);
         let options = MoveOptions::new()
             .rename_only(flags.no_copy)
             .exchange(flags.exchange)
+            .drop_context(flags.default_context)
             .verify(flags.verify);
-        let status = console.finish(&job.move_all(pairs, &options), Extra::default());
+        let report = job.move_all(pairs, &options);
+        moving.relabel.trees(console);
+        let status = console.finish(&report, Extra::default());
         Ok(if moving.overwrite.was_declined() { FAILURE } else { status })
     })
 }
@@ -161,6 +167,7 @@ struct Move<'a> {
     console: &'a Console,
     flags: &'a Flags,
     overwrite: Overwrite<'a>,
+    relabel: Relabel,
 }
 
 impl Move<'_> {
@@ -169,6 +176,7 @@ impl Move<'_> {
             && destination.depth() == 0
         {
             self.overwrite.set_created(destination.path(), true);
+            self.relabel.add(|| destination.path());
         }
         match event {
             Event::Failed(error) => self.show_failure(error),

@@ -29,4 +29,5 @@ pub(crate) use flow::Flow;
 pub(crate) use holes::runs;
 pub(crate) use options::{BLOCK, DataOptions};
 pub use options::{Reflink, Sparse};
+pub(crate) use share::wait_for_zfs;
 pub(crate) use transfer::{CopyPiece, FilePair, Helpers, Transfer};

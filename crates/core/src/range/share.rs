@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{BLOCK, Buffer, Fault, Reflink, Result, Sparse, Transfer, fault};
@@ -10,7 +11,42 @@ use crate::run::Step;
 use crate::storage::Filesystem;
 use crate::sys::{self, Errno};
 
+/// A smaller file is copied sooner than ZFS writes its pool out.
+const WORTH_WAITING: u64 = 1 << 20;
+
+/// Waits until ZFS can clone a file that was just written. That takes its blocks' being in their
+/// final place, which `fsync` does not bring about and asking for a hole does.
+pub(crate) fn wait_for_zfs(file: BorrowedFd<'_>) {
+    // If this fails, so does the clone, which is then dealt with.
+    let _ = sys::next_hole(file, 0);
+}
+
 impl Transfer<'_> {
+    fn is_from_zfs(&self) -> bool {
+        self.files.route.source == Filesystem::Zfs
+    }
+
+    /// The unit in which the source can be shared. On ZFS that is a record, of 128 KiB by default.
+    fn share_block(&self) -> u64 {
+        let record = self.is_from_zfs().then(|| sys::block_size(self.files.source).ok()).flatten();
+        // The one record of a short file may have any size.
+        record.filter(|&record| record > BLOCK && record.is_power_of_two()).unwrap_or(BLOCK)
+    }
+
+    /// Makes a call that clones, and makes it again if it came too early for ZFS.
+    fn clone_when_ready(&self, clone: impl Fn() -> sys::Result<()>) -> sys::Result<()> {
+        let is_worth_waiting = self.options.reflink == Reflink::Always
+            || self.files.source_metadata.size >= WORTH_WAITING;
+        match clone() {
+            // It says EINVAL if only the start of the range was ready.
+            Err(Errno::AGAIN | Errno::INVAL) if self.is_from_zfs() && is_worth_waiting => {
+                wait_for_zfs(self.files.source);
+                clone()
+            }
+            cloned => cloned,
+        }
+    }
+
     fn may_share(&self) -> bool {
         match self.options.reflink {
             Reflink::Always => true,
@@ -33,7 +69,7 @@ impl Transfer<'_> {
         if self.options.longest_call.is_some_and(|longest| size > longest) {
             return self.share_in_parts(size);
         }
-        match sys::clone_file(self.files.source, self.files.destination) {
+        match self.clone_when_ready(|| sys::clone_file(self.files.source, self.files.destination)) {
             Ok(()) => {
                 self.count(Step::Share, size);
                 Ok(true)
@@ -43,7 +79,8 @@ impl Transfer<'_> {
     }
 
     fn share_in_parts(&self, size: u64) -> Result<bool> {
-        let reached = self.share_range(0..size / BLOCK * BLOCK)?;
+        let block = self.share_block();
+        let reached = self.share_range(0..size / block * block)?;
         if reached == 0 {
             return Ok(false);
         }
@@ -59,24 +96,26 @@ impl Transfer<'_> {
         if self.options.reflink == Reflink::Always {
             return range.clone();
         }
-        if !self.may_share() || !self.shift.is_multiple_of(BLOCK) {
+        let block = self.share_block();
+        if !self.may_share() || !self.shift.is_multiple_of(block) {
             return 0..0;
         }
         // A file's last, partial block can be shared if it also ends the destination.
         let ends_both = range.end == self.files.source_metadata.size
             && self.destination_size().is_ok_and(|size| size <= self.to(range.end));
-        let end = if ends_both { range.end } else { range.end / BLOCK * BLOCK };
-        range.start.next_multiple_of(BLOCK)..end
+        let end = if ends_both { range.end } else { range.end / block * block };
+        range.start.next_multiple_of(block)..end
     }
 
     /// Shares as much of a range as the storage will. Returns where it ended.
     pub(super) fn share_range(&self, range: Range<u64>) -> Result<u64> {
-        let longest = self.options.longest_call.map_or(u64::MAX, |len| len.next_multiple_of(BLOCK));
+        let whole_blocks = |len: u64| len.next_multiple_of(self.share_block());
+        let longest = self.options.longest_call.map_or(u64::MAX, whole_blocks);
         let mut at = range.start;
         while let Some(len) = NonZeroU64::new((range.end - at).min(longest)) {
             self.checkpoint()?;
             let (from, to) = ((self.files.source, at), (self.files.destination, self.to(at)));
-            if let Err(errno) = sys::clone_range(from, to, len) {
+            if let Err(errno) = self.clone_when_ready(|| sys::clone_range(from, to, len)) {
                 return self.refused(errno).map(|()| at);
             }
             at += len.get();
@@ -107,6 +146,11 @@ impl Transfer<'_> {
             }
             (Errno::OPNOTSUPP, Filesystem::Xfs) => "this XFS was made without reflink=1",
             (Errno::OPNOTSUPP, Filesystem::Nfs) => "it takes NFS 4.2 and a server that can clone",
+            (Errno::OPNOTSUPP, Filesystem::Zfs) => {
+                "it takes zfs_bclone_enabled=1 and a pool with feature@block_cloning"
+            }
+            (Errno::AGAIN, Filesystem::Zfs) => "ZFS does not clone a file that was just written",
+            (Errno::INVAL, Filesystem::Zfs) => "ZFS shares only whole records of one size",
             _ => return None,
         })
     }

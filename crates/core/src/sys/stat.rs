@@ -70,6 +70,11 @@ pub fn filesystem_magic(fd: BorrowedFd<'_>) -> Result<u32> {
     call(Call::StatFs, c"", || fs::fstatfs(fd)).map(|stat| stat.f_type as u32)
 }
 
+/// The size in which a file is best read and written. On ZFS it is that of the file's records.
+pub fn block_size(fd: BorrowedFd<'_>) -> Result<u64> {
+    call(Call::Stat, c"", || fs::fstat(fd)).map(|stat| stat.st_blksize as u64)
+}
+
 /// `faccessat(2)` for writing, with the effective user's rights.
 pub fn check_writable(dir: BorrowedFd<'_>, name: &CStr) -> Result<()> {
     call(Call::Access, name, || fs::accessat(dir, name, Access::WRITE_OK, AtFlags::EACCESS))

@@ -1,6 +1,6 @@
 //! The flags of `cp`, as they are given.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU64;
 use std::os::unix::ffi::OsStrExt;
 
@@ -13,7 +13,7 @@ use crate::gnu::backup::BackupFlags;
 use crate::gnu::getopt::{Given, Syntax, choose};
 use crate::gnu::overwrite::Update;
 use crate::gnu::targets::Targets;
-use crate::gnu::{Exit, warn};
+use crate::gnu::{Exit, selinux, warn};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Key {
@@ -87,7 +87,7 @@ pub const SYNTAX: Syntax<Key> = Syntax {
         flag(Key::Update, "u", "update", "Replace which files: older (without a value), all, none or none-fail").may_take("WHICH"),
         flag(Key::Verbose, "v", "verbose", "Print each entry as it is copied"),
         flag(Key::KeepDirectorySymlink, "", "keep-directory-symlink", "Copy into a destination that is a link to a directory"),
-        flag(Key::Context, "Z", "context", "Accepted and ignored, as on a system without SELinux").may_take("CONTEXT"),
+        flag(Key::Context, "Z", "context", "Give copies the default SELinux context of their place, or make them with CONTEXT").may_take("CONTEXT"),
     ],
     extensions: &[
         flag(Key::Bwlimit, "", "bwlimit", "Move at most RATE a second, such as 50M; a bare number is KiB").takes("RATE"),
@@ -109,7 +109,11 @@ pub struct Attributes {
     pub xattr: bool,
     /// Whether extended attributes were asked for by name, and so must arrive.
     pub xattr_required: bool,
+    /// Whether the SELinux context is wanted as a part of `all`.
+    pub context: bool,
     pub context_required: bool,
+    /// Whether the context was turned off by name, and so stays behind even as an xattr.
+    pub context_refused: bool,
     /// Whether the mode was turned off by name.
     pub mode_refused: bool,
     /// Whether a failure of a best-effort attribute goes unmentioned, as with `-a`.
@@ -122,8 +126,12 @@ pub struct Flags {
     pub attributes_only: bool,
     pub backup: BackupFlags,
     pub bwlimit: Option<NonZeroU64>,
+    /// `--context=CONTEXT`
+    pub context: Option<OsString>,
     pub copy_contents: bool,
     pub debug: bool,
+    /// `-Z`
+    pub default_context: bool,
     pub follow: Option<Follow>,
     pub force: bool,
     pub fsync: bool,
@@ -154,7 +162,7 @@ impl Attributes {
                 "timestamps" => self.timestamps = on,
                 "ownership" => self.ownership = on,
                 "links" => self.links = on,
-                "context" => self.context_required = on,
+                "context" => (self.context_required, self.context_refused) = (on, !on),
                 "xattr" => (self.xattr, self.xattr_required) = (on, on),
                 _ => {
                     self.set_all(on);
@@ -167,6 +175,7 @@ impl Attributes {
 
     fn set_all(&mut self, on: bool) {
         (self.mode, self.ownership, self.timestamps, self.links, self.xattr) = (on, on, on, on, on);
+        (self.context, self.context_refused) = (on, self.context_refused && !on);
     }
 }
 
@@ -195,7 +204,10 @@ impl Flags {
                 let invalid = |why| Exit::Misuse(format!("invalid argument for --bwlimit: {why}"));
                 self.bwlimit = NonZeroU64::new(rate.map_err(invalid)?);
             }
-            (Key::Context, None) => {}
+            (Key::Context, None) => self.default_context = true,
+            (Key::Context, Some(context)) if selinux::is_enabled() => {
+                self.context = Some(context.into());
+            }
             (Key::Context, Some(_)) => {
                 let message = "warning: ignoring --context; it requires an SELinux-enabled kernel";
                 warn(invocation, message);

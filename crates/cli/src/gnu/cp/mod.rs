@@ -19,6 +19,7 @@ use settings::Settings;
 use super::messages::{self, Tool};
 use super::overwrite::Overwrite;
 use super::parents::Parents;
+use super::selinux::{self, Relabel};
 use super::targets::Pair;
 use super::{Exit, conclude};
 use crate::console::{Console, Extra};
@@ -48,6 +49,8 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
         settings::turn_self_copy_into_backup(pair, &mut rules);
     }
 
+    flags.context.as_deref().map_or(Ok(()), selinux::create_with)?;
+    let relabel = Relabel::new(flags.default_context);
     let console = &Console::new(invocation, &parsed.shared);
     let attributes = &flags.attributes;
     let default_modes = attributes.mode_refused && !attributes.mode;
@@ -56,11 +59,25 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
     if let (Some(directory), true) = (&directory, whole_paths) {
         pairs.iter().for_each(|pair| invocation.refresh(&pair.1));
         pairs.retain(|pair| parents.make(&pair.0, directory).map_err(|e| errors.push(e)).is_ok());
+        let is_below = |path: &&Path| *path != directory && path.starts_with(directory);
+        let above = pairs.iter().flat_map(|pair| pair.1.ancestors().skip(1).take_while(is_below));
+        above
+            .filter(|path| path.file_name().is_some())
+            .for_each(|path| relabel.add(|| path.into()));
     }
     let pairs = invocation.brief(pairs);
     let overwrite = Overwrite::new(console, rules, &pairs);
     let sources = Mutex::default();
-    let copy = Copy { console, flags: &flags, follow, overwrite, parents, sources, pairs: &pairs };
+    let copy = Copy {
+        console,
+        flags: &flags,
+        follow,
+        overwrite,
+        parents,
+        relabel,
+        sources,
+        pairs: &pairs,
+    };
     errors.iter().for_each(|error| copy.show_failure(error));
     if invocation.rank.is_some() {
         // Another rank may copy these sources, and would not know which parents to announce.
@@ -76,6 +93,7 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
         let late = copy.parents.finish(&job, preserve, attributes.mode, flags.fsync);
         errors.extend(late.into_iter().inspect(|error| copy.show_failure(error)));
     }
+    copy.relabel.entries(console);
     report.error_count += errors.len() as u64;
     report.errors.extend(errors);
     hint::suggest_sync(console, &report, &flags, follow, &pairs);
@@ -95,6 +113,7 @@ struct Copy<'a> {
     overwrite: Overwrite<'a>,
     parents: Parents,
     pairs: &'a [Pair],
+    relabel: Relabel,
     sources: Mutex<HashMap<Source, PathBuf>>,
 }
 
@@ -105,6 +124,10 @@ impl Copy<'_> {
             Event::Copying { source, destination, kind, backup, .. } => {
                 if destination.depth() == 0 && self.overwrite.has_shared_destinations() {
                     self.overwrite.set_created(destination.path(), true);
+                }
+                // A hard link's label is its source's.
+                if !flags.link || *kind == Kind::Directory {
+                    self.relabel.add(|| destination.path());
                 }
                 if flags.verbose {
                     let backup = backup.as_ref().filter(|_| *kind != Kind::Directory);
@@ -200,6 +223,10 @@ impl Policy for Copy<'_> {
     }
 
     fn conflict(&self, conflict: &Conflict<'_>) -> Resolution {
-        self.overwrite.resolve(conflict)
+        let resolution = self.overwrite.resolve(conflict);
+        if conflict.source_metadata.is_dir() && matches!(resolution, Resolution::Overwrite) {
+            self.relabel.add(|| conflict.destination.path());
+        }
+        resolution
     }
 }

@@ -6,7 +6,7 @@ use super::flags::Flags;
 use crate::gnu::overwrite::{Ask, Rules, Update};
 use crate::gnu::same_file::Plan;
 use crate::gnu::targets::Pair;
-use crate::gnu::{Exit, is_posixly_correct};
+use crate::gnu::{Exit, is_posixly_correct, selinux};
 
 pub struct Settings {
     pub options: CopyOptions,
@@ -30,10 +30,7 @@ impl Settings {
         }
         let backup = flags.backup.resolve()?;
         let attributes = &flags.attributes;
-        if attributes.context_required {
-            let message = "cannot preserve security context without an SELinux-enabled kernel";
-            return Err(Exit::Fatal(message.into()));
-        }
+        let context = context_to_keep(flags)?;
 
         let unless_told =
             if flags.recursive && !flags.link { Follow::Never } else { Follow::Always };
@@ -49,6 +46,7 @@ impl Settings {
             .times(keep(attributes.timestamps))
             .links(attributes.links)
             .xattrs(xattrs);
+        let preserve = context.map_or(preserve, |keep| preserve.context(keep));
         let method = match flags {
             Flags { link: true, .. } => Method::HardLink,
             Flags { symbolic_link: true, .. } => Method::Symlink,
@@ -93,6 +91,27 @@ impl Settings {
             follows_directory_links,
         };
         Ok(Self { options, preserve, follow, rules })
+    }
+}
+
+/// How much the source's SELinux context matters; `None` if it is one more extended attribute.
+fn context_to_keep(flags: &Flags) -> Result<Option<Keep>, Exit> {
+    let attributes = &flags.attributes;
+    let fatal = |message: &str| Err(Exit::Fatal(message.into()));
+    let sets_another = flags.default_context || flags.context.is_some();
+    match attributes.context_required {
+        true if !selinux::is_enabled() => {
+            fatal("cannot preserve security context without an SELinux-enabled kernel")
+        }
+        true if sets_another => fatal("cannot set target context and preserve it"),
+        true => Ok(Some(Keep::Required)),
+        false if sets_another || attributes.context_refused => {
+            Ok(attributes.xattr.then_some(Keep::No))
+        }
+        false if attributes.context && !attributes.xattr_required && selinux::is_enabled() => {
+            Ok(Some(Keep::IfPossible))
+        }
+        false => Ok(None),
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::os::fd::BorrowedFd;
 
-use super::Finding;
 use super::site::Site;
+use super::{Finding, zfs};
 use crate::report::Bytes;
 use crate::storage::ceph::{self, Obstacle};
 use crate::storage::{Filesystem, NoOffload, Side};
@@ -19,6 +19,11 @@ fn refusal(call: &str, errno: Errno) -> Finding {
     Finding::no(format!("{call} was refused: {}", sys::errno_text(errno.raw_os_error())))
 }
 
+pub(super) fn cannot_write(errno: Errno) -> Finding {
+    let why = sys::errno_text(errno.raw_os_error());
+    Finding::unknown(format!("no scratch file can be written in the destination: {why}"))
+}
+
 /// The finding for an NFS mount that is too old to have `feature`.
 fn old_nfs(site: &Site, feature: &str) -> Option<Finding> {
     let version = site.option("vers").filter(|_| site.filesystem == Filesystem::Nfs)?;
@@ -28,10 +33,10 @@ fn old_nfs(site: &Site, feature: &str) -> Option<Finding> {
 }
 
 impl<'s> Sides<'s> {
-    fn is_one_filesystem(&self) -> bool {
+    pub fn is_one_filesystem(&self) -> bool {
         match (&self.from.mount, &self.to.mount) {
             (Some(from), Some(to)) => from.device == to.device,
-            _ => self.from.device == self.to.device,
+            _ => self.from.identity.device == self.to.identity.device,
         }
     }
 
@@ -44,7 +49,7 @@ impl<'s> Sides<'s> {
     pub fn reflink_is_impossible(&self) -> Option<Finding> {
         use Filesystem::{Ceph, Ext, Fuse, Tmpfs};
         if !self.is_one_filesystem() {
-            return Some(self.different_filesystems());
+            return zfs::across_datasets(*self).or_else(|| Some(self.different_filesystems()));
         }
         let cause = match self.to.filesystem {
             Ext | Tmpfs => format!("{} cannot share blocks", self.to.kind()),
@@ -56,7 +61,8 @@ impl<'s> Sides<'s> {
     }
 
     pub fn reflink_refused(&self, errno: Errno) -> Finding {
-        self.reflink_is_impossible().unwrap_or_else(|| match (errno, self.to.filesystem) {
+        let known = self.reflink_is_impossible().or_else(|| zfs::refusal(self.to, errno));
+        known.unwrap_or_else(|| match (errno, self.to.filesystem) {
             (Errno::XDEV, _) => Finding::no("the two are reached through different mounts")
                 .cured_by("use one mount for both, or Linux 5.18 or later"),
             (Errno::OPNOTSUPP, Filesystem::Xfs) => {
@@ -69,10 +75,6 @@ impl<'s> Sides<'s> {
             }
             (Errno::OPNOTSUPP, Filesystem::Nfs) => Finding::no("the NFS server cannot clone")
                 .cured_by("export a filesystem that has reflinks, such as XFS"),
-            (Errno::OPNOTSUPP | Errno::NOTTY, Filesystem::Zfs) => {
-                Finding::no("block cloning is off in this ZFS")
-                    .cured_by("enable feature@block_cloning and zfs_bclone_enabled")
-            }
             (Errno::OPNOTSUPP | Errno::NOTTY, _) => {
                 Finding::no(format!("{} cannot share blocks", self.to.kind()))
             }

@@ -22,7 +22,7 @@ impl ProbeOptions {
     }
 }
 
-/// Whether a step works.
+/// Whether a step works, or an attribute survives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Answer {
@@ -34,7 +34,7 @@ pub enum Answer {
     Unknown,
 }
 
-/// What was found out about one step. Its texts are for people, and may change.
+/// What was found out about one step or attribute. Its texts are for people, and may change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finding {
@@ -49,6 +49,13 @@ pub struct Finding {
 impl Finding {
     pub(super) fn yes() -> Self {
         Self { answer: Answer::Yes, cause: None, cure: None }
+    }
+
+    /// A yes that does not hold for `exceptions`, of which there may be none.
+    pub(super) fn yes_except(exceptions: &[&str]) -> Self {
+        let cause =
+            (!exceptions.is_empty()).then(|| format!("but not {}", exceptions.join(" or ")));
+        Self { cause, ..Self::yes() }
     }
 
     pub(super) fn no(cause: impl Into<String>) -> Self {
@@ -92,4 +99,24 @@ pub struct ProbeReport {
     pub reflink: Finding,
     /// Whether the kernel or a server copies what is not shared.
     pub offload: Finding,
+    /// Whether a copy can have its source's owner and group.
+    pub owners: Finding,
+    /// Whether it keeps its permission bits.
+    pub modes: Finding,
+    /// Whether it keeps access control lists of the source's kind, POSIX or NFSv4.
+    pub acls: Finding,
+    /// Whether it keeps extended attributes.
+    pub xattrs: Finding,
+    /// Whether the names of one file stay one file.
+    pub hard_links: Finding,
+    /// Whether symbolic links can be made.
+    pub symlinks: Finding,
+    /// Whether names that differ only in case stay apart.
+    pub case: Finding,
+    /// Whether times of modification are kept exactly.
+    pub times: Finding,
+    /// Whether a sync or a move can write a file under a hidden name and rename it into place.
+    pub atomic: Finding,
+    /// Whether the destination can be reached through [extra mounts](crate::ExtraMounts).
+    pub extra_mounts: Finding,
 }

@@ -2,9 +2,12 @@
 
 mod causes;
 mod findings;
+mod mounts;
 mod run;
 mod site;
+mod survival;
 mod trials;
+mod zfs;
 
 pub use findings::{Answer, Finding, ProbeOptions, ProbeReport, Storage};
 pub(crate) use run::probe;

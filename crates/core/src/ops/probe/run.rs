@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
+use super::causes::Sides;
+use super::mounts::extra_mounts;
 use super::site::Site;
+use super::survival::{Survival, Tried};
 use super::trials::Trials;
 use super::{ProbeOptions, ProbeReport};
 use crate::dir::c_path;
@@ -22,14 +25,27 @@ pub(crate) fn probe(
     let from = &Site::open(engine, &source, true)?;
     let to = &Site::open(engine, &destination, false)?;
     let trials = Trials::new(engine, from, to, options.read_only_source);
+    let (holes, reflink, offload) = (trials.holes(), trials.reflink(), trials.offload());
+    drop(trials);
+    let survival = Survival::new(Sides { from, to }, options.read_only_source);
+    let found = |tried: Tried| tried.unwrap_or_else(|untried| untried);
     let report = ProbeReport {
         source: from.describe(),
         destination: to.describe(),
-        holes: trials.holes(),
-        reflink: trials.reflink(),
-        offload: trials.offload(),
+        holes,
+        reflink,
+        offload,
+        owners: found(survival.owners()),
+        modes: found(survival.modes()),
+        acls: found(survival.acls()),
+        xattrs: found(survival.xattrs()),
+        hard_links: found(survival.hard_links()),
+        symlinks: found(survival.symlinks()),
+        case: found(survival.case()),
+        times: found(survival.times()),
+        atomic: found(survival.atomic()),
+        extra_mounts: extra_mounts(to),
     };
-    drop(trials);
     match engine.run.is_stopped() {
         true => Err(from.dir.itself().error(Operation::Copy, Cause::Stopped)),
         false => Ok(report),

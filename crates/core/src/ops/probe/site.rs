@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Storage;
@@ -10,10 +11,10 @@ use crate::dir::{Cursor, LocalEntry, OpenDir, Order, c_path};
 use crate::engine::Engine;
 use crate::error::{Operation, Result};
 use crate::file::Input;
-use crate::metadata::Kind;
+use crate::metadata::{Identity, Kind, Metadata};
 use crate::names::temporary_name;
-use crate::storage::Filesystem;
-use crate::sys::{self, Errno, MountInfo, OFlags};
+use crate::storage::{Filesystem, Mount};
+use crate::sys::{self, Errno, Inode, MountInfo, OFlags};
 
 /// Requests whose median time is the round trip.
 const PINGS: usize = 9;
@@ -24,9 +25,11 @@ pub(super) struct Site {
     pub dir: OpenDir,
     /// The operand, if it is a regular file.
     file: Option<CString>,
-    pub device: u64,
+    pub identity: Identity,
     pub filesystem: Filesystem,
     pub mount: Option<MountInfo>,
+    /// What its mount can be trusted for.
+    pub account: Arc<Mount>,
 }
 
 /// A file that a trial reads or writes.
@@ -36,12 +39,19 @@ pub(super) struct Specimen<'a> {
     _name: Option<ScratchName<'a>>,
 }
 
-struct ScratchName<'a>(&'a OpenDir, CString);
+struct ScratchName<'a> {
+    dir: &'a OpenDir,
+    name: CString,
+    /// The directory before it had the name.
+    before: Metadata,
+}
 
 impl Drop for ScratchName<'_> {
     fn drop(&mut self) {
         // Whoever could make this name can remove it, unless the storage has just gone away.
-        let _ = sys::unlink(self.0.fd(), &self.1);
+        let _ = sys::unlink(self.dir.fd(), &self.name);
+        // Only the directory's owner may. It spares the next sync a change that is none.
+        let _ = Inode::Open(self.dir.fd()).set_times(self.before.accessed, self.before.modified);
     }
 }
 
@@ -73,11 +83,12 @@ impl Site {
         };
         let (dir, metadata) =
             engine.dirs.open_unlisted(working.entry(&directory), true).map_err(failed)?;
-        let device = metadata.identity.device;
+        let account = engine.run.mounts.of((dir.fd(), metadata.identity.device));
         Ok(Self {
             file: (kind == Some(Kind::File)).then(|| path.into()),
-            device,
-            filesystem: engine.run.mounts.filesystem((dir.fd(), device)),
+            identity: metadata.identity,
+            filesystem: account.filesystem,
+            account,
             mount: sys::mount_of(dir.fd()),
             dir,
         })
@@ -119,9 +130,13 @@ impl Site {
         if let Ok(fd) = sys::create_unnamed(self.dir.fd()) {
             return Ok(Specimen { fd, _name: None });
         }
-        let name = temporary_name('.');
+        // A name that is made there could not be removed again.
+        if sys::is_append_only(self.dir.fd(), c"") {
+            return Err(Errno::PERM);
+        }
+        let (name, before) = (temporary_name('.'), sys::stat(self.dir.fd())?);
         let fd = sys::create(self.dir.fd(), &name, OFlags::RDWR | OFlags::EXCL, 0o600)?;
-        Ok(Specimen { fd, _name: Some(ScratchName(&self.dir, name)) })
+        Ok(Specimen { fd, _name: Some(ScratchName { dir: &self.dir, name, before }) })
     }
 
     /// The operand if it is a file, or else the largest of the first files below it. The search
@@ -143,7 +158,7 @@ impl Site {
                 let entry = dir.entry(names.get(index).0);
                 left = left.saturating_sub(1);
                 match entry.stat(false) {
-                    Ok(found) if found.identity.device != self.device => {}
+                    Ok(found) if found.identity.device != self.identity.device => {}
                     Ok(found) if found.is_dir() => {
                         waiting.extend(engine.dirs.open(entry, false).map(|open| open.0.dir));
                     }

@@ -5,15 +5,16 @@ use std::num::NonZeroU64;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::causes::Sides;
+use super::causes::{Sides, cannot_write};
 use super::site::{Site, Specimen};
 use super::{Answer, Finding};
 use crate::engine::Engine;
 use crate::error::{Cause, IntoCause};
-use crate::range::{Buffer, DataOptions, FilePair, Transfer};
+use crate::feature::Feature;
+use crate::range::{Buffer, DataOptions, FilePair, Transfer, wait_for_zfs};
 use crate::report::Bytes;
 use crate::storage::{Filesystem, ceph};
-use crate::sys::{self, Errno};
+use crate::sys;
 
 /// The data that is tried, unless CephFS needs more.
 const SAMPLE: u64 = 4 << 20;
@@ -42,15 +43,14 @@ fn scratch_with_data(site: &Site, offset: u64, len: Option<u64>) -> sys::Result<
     Ok(file)
 }
 
-/// CephFS offloads only whole objects.
+/// CephFS offloads only whole objects, and ZFS shares only whole records.
 fn sample_len(site: &Site, file: BorrowedFd<'_>) -> u64 {
-    let object = (site.filesystem == Filesystem::Ceph).then(|| ceph::object_size(file)).flatten();
-    object.unwrap_or(0).clamp(SAMPLE, LARGEST_SAMPLE)
-}
-
-fn cannot_write(errno: Errno) -> Finding {
-    let why = sys::errno_text(errno.raw_os_error());
-    Finding::unknown(format!("no scratch file can be written in the destination: {why}"))
+    let unit = match site.filesystem {
+        Filesystem::Ceph => ceph::object_size(file),
+        Filesystem::Zfs => sys::block_size(file).ok(),
+        _ => None,
+    };
+    unit.unwrap_or(0).clamp(SAMPLE, LARGEST_SAMPLE)
 }
 
 impl<'a> Trials<'a> {
@@ -84,10 +84,13 @@ impl<'a> Trials<'a> {
     pub fn reflink(&self) -> Finding {
         match self.ends() {
             Err(untried) => self.sides.reflink_is_impossible().unwrap_or(untried),
-            Ok((sample, len, copy)) => match sys::clone_range((sample, 0), (copy.fd(), 0), len) {
-                Ok(()) => Finding::yes(),
-                Err(errno) => self.sides.reflink_refused(errno),
-            },
+            Ok((sample, len, copy)) => {
+                if self.sides.from.filesystem == Filesystem::Zfs {
+                    wait_for_zfs(sample);
+                }
+                let cloned = sys::clone_range((sample, 0), (copy.fd(), 0), len);
+                cloned.map_or_else(|errno| self.sides.reflink_refused(errno), |()| Finding::yes())
+            }
         }
     }
 
@@ -118,7 +121,7 @@ impl<'a> Trials<'a> {
     ) -> Result<Bytes, Cause> {
         let Engine { run, flow, .. } = self.engine;
         let source_metadata = &sys::stat(source).map_err(IntoCause::into_cause)?;
-        let (to, mut route) = ((destination, self.sides.to.device), None);
+        let (to, mut route) = ((destination, self.sides.to.identity.device), None);
         let ends = FilePair::new(run, (source, source_metadata), to, &mut route);
         ends.route.share_refused.store(true, Relaxed);
         let transfer = Transfer::new(run, flow, ends, DataOptions::default());
@@ -142,6 +145,9 @@ impl<'a> Trials<'a> {
             // CephFS has holes, and reports a file's size as its allocation.
             Ok(_) if to.filesystem == Filesystem::Ceph => Finding::yes(),
             Ok(_) => Finding::no(format!("{} counts a hole as space in use", to.kind())),
+            Err(_) if to.account.try_feature(Feature::RandomWrites, to.dir.fd()) == Ok(false) => {
+                Finding::no(format!("{} takes a file only from start to end", to.kind()))
+            }
             Err(errno) => cannot_write(errno),
         }
     }
