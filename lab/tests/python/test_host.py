@@ -146,6 +146,41 @@ def test_bad_arguments_are_named_and_change_nothing(source):
     assert not copy.exists() and size_of(source) > 0
 
 
+@pytest.mark.parametrize("mounts", ["always", "4", -1, 65, 1.0, True, None])
+def test_mounts_takes_only_auto_never_or_a_small_number(source, mounts):
+    copy = source.with_name("copy")
+    for name in ("copyfile", "copy", "copy2", "copytree", "move", "sync"):
+        with pytest.raises(ValueError, match="mounts must be"):
+            getattr(offcopy, name)(source, copy, mounts=mounts)
+    with pytest.raises(ValueError, match="mounts must be"):
+        offcopy.rmtree(source, mounts=mounts)
+    assert not copy.exists() and size_of(source) > 0
+
+
+@pytest.mark.parametrize("mounts", ["auto", "never", 0, 64])
+def test_a_local_disk_gets_no_extra_mounts(source, mounts):
+    copy = offcopy.copytree(source, source.with_name("copy"), mounts=mounts)
+    report = offcopy.sync(source, copy, mounts=mounts)
+    assert (report.created, report.mounts, report.notices) == (0, 0, ())
+    offcopy.rmtree(copy, mounts=mounts)
+    assert not copy.exists()
+
+
+def test_a_notice_is_in_the_report_of_a_sync_and_otherwise_a_warning(mount, recwarn):
+    source, target = mount("tmpfs"), mount("ext4", "64M")
+    (source / "f").write_text("text")
+    run("chattr", "+a", target)
+    found = offcopy.probe(source, target)
+    assert (found.atomic.works, found.hard_links.works, found.case.works) == (False, True, None)
+    (notice,) = offcopy.sync(source / "f", target / "synced").notices
+    assert (notice.kind, notice.path, len(recwarn)) == ("atomic", str(target / "synced"), 0)
+    offcopy.move(source / "f", target / "moved")
+    (warning,) = recwarn
+    assert (warning.category, warning.filename) == (offcopy.StorageWarning, __file__)
+    assert notice.message in str(warning.message)
+    assert (target / "moved").read_text() == "text"
+
+
 def test_a_handler_can_mend_an_entry_and_retry(mount):
     top = mount("ext4")
     (top / "tree/sub").mkdir(parents=True)

@@ -72,8 +72,12 @@ def test_a_file_that_was_just_written_is_copied_with_what_was_written(dataset):
     dataset().run("tac a >new; offcopy cp new b; cmp new b")
 
 
-def test_a_demanded_clone_of_a_file_that_was_just_written_is_whole_or_an_error(dataset):
-    dataset().run("tac a >new; if offcopy cp --reflink=always new b; then cmp new b; fi")
+@pytest.mark.parametrize(("size", "when"), [(SIZE, "auto"), (5000, "always")])
+def test_a_file_that_was_just_written_is_shared_if_it_is_large_or_that_is_demanded(
+    dataset, size, when
+):
+    script = f"head -c {size} /run/data >new; offcopy cp --json --reflink={when} new b; cmp new b"
+    assert json.loads(dataset().run(script))["bytes"]["shared"] == size
 
 
 def test_a_copy_to_a_dataset_of_another_record_size_is_whole(dataset):
@@ -111,6 +115,19 @@ def test_cat_shares_whole_records(dataset):
 def test_cat_copies_parts_that_begin_inside_a_record(dataset):
     here = dataset()
     here.run("head -c 4096 a >head; zpool sync; offcopy cat head a -o b; cat head a | cmp - b")
+
+
+def test_cat_shares_the_whole_records_of_a_part_that_ends_inside_one(dataset):
+    here = dataset()
+    here.run(f"head -c {MIB + 12345} a >head; zpool sync")
+    assert here.report("cat head a -o b")["bytes"]["shared"] == MIB
+    here.run("cat head a | cmp - b")
+
+
+@pytest.mark.parametrize("options", ["", "-o recordsize=16K", "-o recordsize=16M", ENCRYPTED])
+def test_probe_finds_that_one_dataset_shares(dataset, options):
+    found = dataset(options).report("probe .")
+    assert [found[step]["answer"] for step in ("holes", "reflink", "offload")] == ["yes"] * 3
 
 
 @pytest.mark.parametrize("obstacle", ["parameter", "feature", "encryption"])

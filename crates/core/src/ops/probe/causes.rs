@@ -49,7 +49,8 @@ impl<'s> Sides<'s> {
     pub fn reflink_is_impossible(&self) -> Option<Finding> {
         use Filesystem::{Ceph, Ext, Fuse, Tmpfs};
         if !self.is_one_filesystem() {
-            return zfs::across_datasets(*self).or_else(|| Some(self.different_filesystems()));
+            let on_zfs = zfs::across_datasets(self.from, self.to);
+            return Some(on_zfs.unwrap_or_else(|| self.different_filesystems()));
         }
         let cause = match self.to.filesystem {
             Ext | Tmpfs => format!("{} cannot share blocks", self.to.kind()),

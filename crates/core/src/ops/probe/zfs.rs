@@ -1,7 +1,6 @@
 //! Why ZFS does not share blocks. It gives one errno for several causes.
 
 use super::Finding;
-use super::causes::Sides;
 use super::site::Site;
 use crate::storage::Filesystem;
 use crate::sys::Errno;
@@ -24,8 +23,8 @@ fn cloning_disabled() -> Finding {
 }
 
 /// The finding for two sides that are different ZFS datasets, if they are.
-pub(super) fn across_datasets(sides: Sides<'_>) -> Option<Finding> {
-    Some(if pool(sides.from)? != pool(sides.to)? {
+pub(super) fn across_datasets(from: &Site, to: &Site) -> Option<Finding> {
+    Some(if pool(from)? != pool(to)? {
         Finding::no("the source and the destination are in different ZFS pools")
             .cured_by("put the destination in the source's pool")
     } else if is_cloning_enabled() == Some(false) {
