@@ -55,6 +55,8 @@ def test_it_foretells_what_sync_keeps_and_leaves_nothing_behind(odd, source, kin
     said = succeed("sync", source, store.root / "copy")
     store.remount()
     expected = {name: is_kept(name, store.root / "copy") for name in KEPT}
+    # Some clients make links that only their server shows.
+    expected["hard_links"] = is_kept("hard_links", store.truth / "copy")
     expected["case"] = not store.folds
     expected["atomic"] = not any("atomic" in line for line in said)
     expected["extra_mounts"] = False

@@ -81,8 +81,10 @@ def test_a_file_that_was_just_written_is_shared_if_it_is_large_or_that_is_demand
 
 
 def test_a_copy_to_a_dataset_of_another_record_size_is_whole(dataset):
-    target = dataset("-o recordsize=16K").path
-    dataset().run(f"for name in a b; do offcopy cp a {target}/$name; cmp a {target}/$name; done")
+    source, target = dataset(), dataset("-o recordsize=16K").path
+    before = source.cloned()
+    source.run(f"for name in a b; do offcopy cp a {target}/$name; cmp a {target}/$name; done")
+    assert source.cloned() == before
 
 
 @pytest.mark.parametrize("settle", ["zpool sync", "true"], ids=["on disk", "just written"])

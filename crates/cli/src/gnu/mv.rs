@@ -187,7 +187,7 @@ impl Move<'_> {
                     self.show_failure(error);
                 }
             }
-            Event::Progress(_) => self.console.show(event),
+            Event::Progress(_) | Event::Notice(_) => self.console.show(event),
             _ if self.flags.verbose => {
                 self.describe(event).iter().for_each(|line| self.console.print(line))
             }

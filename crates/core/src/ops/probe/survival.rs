@@ -10,8 +10,8 @@ use super::causes::{Sides, cannot_write};
 use crate::feature::Feature;
 use crate::metadata::Timestamp;
 use crate::storage::{Mount, Spelling};
-use crate::sys::{self, Inode};
-use crate::xattrs::{NFS4_ACL, ZFS_ACL};
+use crate::sys::{self, Errno, Inode};
+use crate::xattrs::{ACCESS_ACL, NFS4_ACL, ZFS_ACL};
 
 /// Times that real files have and some filesystems cannot hold, with the words for each.
 const FAR_TIMES: [(i64, &str); 3] =
@@ -77,10 +77,15 @@ impl<'a> Survival<'a> {
 
     /// ACLs are not translated, so the destination needs the kind that the source has.
     pub fn acls(&self) -> Tried {
-        let source_has = |name| Inode::Open(self.sides.from.dir.fd()).xattr(name).is_ok();
-        if source_has(NFS4_ACL) {
+        let ask = |name| Inode::Open(self.sides.from.dir.fd()).xattr(name).map(drop);
+        // ZFS shows no ACL that only restates the mode, but then refuses the POSIX kind outright.
+        let has_zfs_kind = || match ask(ZFS_ACL) {
+            Err(Errno::NODATA) => ask(ACCESS_ACL) == Err(Errno::OPNOTSUPP),
+            shown => shown.is_ok(),
+        };
+        if ask(NFS4_ACL).is_ok() {
             self.keeps(Feature::Nfs4Acls, "NFSv4 ACLs, which is the source's kind")
-        } else if source_has(ZFS_ACL) {
+        } else if has_zfs_kind() {
             self.keeps(Feature::ZfsAcls, "NFSv4 ACLs in the encoding of ZFS")
         } else {
             self.keeps(Feature::Acls, "POSIX ACLs")
@@ -106,8 +111,9 @@ impl<'a> Survival<'a> {
         if !self.has(Feature::HardLinks)? {
             return self.keeps(Feature::HardLinks, "hard links, so each name needs its own copy");
         }
-        let hidden = "hard links look like separate files, so sync gives each name its own copy";
-        Ok(yes_or(self.has(Feature::VisibleLinks)?, hidden))
+        let hidden = "but this mount shows them as separate files";
+        let cause = (!self.has(Feature::VisibleLinks)?).then(|| hidden.into());
+        Ok(Finding { cause, ..Finding::yes() })
     }
 
     pub fn symlinks(&self) -> Tried {
