@@ -49,7 +49,7 @@ const SYNTAX: Syntax<Key> = Syntax {
     usages: &["[OPTION]... [-T] SOURCE DEST", "[OPTION]... SOURCE... DIRECTORY", "[OPTION]... -t DIRECTORY SOURCE..."],
     flags: &[
         flag(Key::Backup, "b", "backup", "Rename a destination before replacing it").may_take("CONTROL"),
-        flag(Key::Context, "Z", "context", "Give what is moved the default SELinux context of its new place"),
+        flag(Key::Context, "Z", "context", "Give what is moved the default SELinux context"),
         flag(Key::Debug, "", "debug", "Like -v, and say how each file's data went"),
         flag(Key::Exchange, "", "exchange", "Swap the source and the destination atomically"),
         flag(Key::Replace(Replace::Always), "f", "force", "Never ask before replacing a file"),

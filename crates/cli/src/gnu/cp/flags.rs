@@ -87,7 +87,7 @@ pub const SYNTAX: Syntax<Key> = Syntax {
         flag(Key::Update, "u", "update", "Replace which files: older (without a value), all, none or none-fail").may_take("WHICH"),
         flag(Key::Verbose, "v", "verbose", "Print each entry as it is copied"),
         flag(Key::KeepDirectorySymlink, "", "keep-directory-symlink", "Copy into a destination that is a link to a directory"),
-        flag(Key::Context, "Z", "context", "Give copies the default SELinux context of their place, or make them with CONTEXT").may_take("CONTEXT"),
+        flag(Key::Context, "Z", "context", "Give copies the default SELinux context, or else CONTEXT").may_take("CONTEXT"),
     ],
     extensions: &[
         flag(Key::Bwlimit, "", "bwlimit", "Move at most RATE a second, such as 50M; a bare number is KiB").takes("RATE"),
