@@ -80,11 +80,11 @@ def test_a_file_that_was_just_written_is_shared_if_it_is_large_or_that_is_demand
     assert json.loads(dataset().run(script))["bytes"]["shared"] == size
 
 
-def test_a_copy_to_a_dataset_of_another_record_size_is_whole(dataset):
+def test_a_copy_to_a_dataset_of_another_record_size_shares_blocks(dataset):
     source, target = dataset(), dataset("-o recordsize=16K").path
     before = source.cloned()
     source.run(f"for name in a b; do offcopy cp a {target}/$name; cmp a {target}/$name; done")
-    assert source.cloned() == before
+    assert source.cloned() - before == 2 * SIZE
 
 
 @pytest.mark.parametrize("settle", ["zpool sync", "true"], ids=["on disk", "just written"])

@@ -32,7 +32,7 @@ pub(super) fn across_datasets(from: &Site, to: &Site) -> Option<Finding> {
     } else {
         Finding::no(
             "these are two ZFS datasets; offload shares blocks between them, unless they differ \
-             in encryption key or record size",
+             in their encryption key",
         )
         .cured_by("use one dataset; zpool get bclonesaved shows what offload has shared")
     })
@@ -52,8 +52,7 @@ pub(super) fn refusal(site: &Site, errno: Errno) -> Option<Finding> {
         (Errno::AGAIN, _) => Finding::no("ZFS does not clone a file that was just written")
             .cured_by("wait some seconds, or set the module's zfs_bclone_wait_dirty=1"),
         (Errno::INVAL, _) => {
-            Finding::no("the sample has another record size than its dataset has now")
-                .cured_by("set recordsize to what stat -c %o says of the source's files")
+            Finding::no("ZFS shares only whole records, and refused those of the sample")
         }
         _ => return None,
     })
