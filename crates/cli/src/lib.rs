@@ -30,7 +30,7 @@ mod shared;
 mod signals;
 mod stdio;
 mod sync;
-#[cfg(any(feature = "nbd", feature = "s3"))]
+#[cfg(any(feature = "nbd", feature = "pg", feature = "s3"))]
 mod time;
 
 use std::ffi::OsString;

@@ -65,7 +65,7 @@ fn copy(invocation: &Invocation) -> Result<u8, Exit> {
             .filter(|path| path.file_name().is_some())
             .for_each(|path| relabel.add(|| path.into()));
     }
-    let pairs = invocation.brief(pairs);
+    let pairs = invocation.share_pairs(pairs);
     let overwrite = Overwrite::new(console, rules, &pairs);
     let sources = Mutex::default();
     let copy = Copy {
