@@ -36,7 +36,7 @@ pub(super) struct Site {
 pub(super) struct Specimen<'a> {
     fd: OwnedFd,
     /// After `fd`, so that it is dropped later: NFS hides an open file instead of removing it.
-    _name: Option<ScratchName<'a>>,
+    name: Option<ScratchName<'a>>,
 }
 
 struct ScratchName<'a> {
@@ -52,6 +52,15 @@ impl Drop for ScratchName<'_> {
         let _ = sys::unlink(self.dir.fd(), &self.name);
         // Only the directory's owner may. It spares the next sync a change that is none.
         let _ = Inode::Open(self.dir.fd()).set_times(self.before.accessed, self.before.modified);
+    }
+}
+
+impl Drop for Specimen<'_> {
+    fn drop(&mut self) {
+        // rclone makes an empty file only some time after it is closed, and so after it is removed.
+        if self.name.is_some() {
+            let _ = sys::write(self.fd(), b"\n");
+        }
     }
 }
 
@@ -128,7 +137,7 @@ impl Site {
     /// the directory's times alone and nothing behind after `kill -9`.
     pub fn scratch(&self) -> sys::Result<Specimen<'_>> {
         if let Ok(fd) = sys::create_unnamed(self.dir.fd()) {
-            return Ok(Specimen { fd, _name: None });
+            return Ok(Specimen { fd, name: None });
         }
         // A name that is made there could not be removed again.
         if sys::is_append_only(self.dir.fd(), c"") {
@@ -136,7 +145,7 @@ impl Site {
         }
         let (name, before) = (temporary_name('.'), sys::stat(self.dir.fd())?);
         let fd = sys::create(self.dir.fd(), &name, OFlags::RDWR | OFlags::EXCL, 0o600)?;
-        Ok(Specimen { fd, _name: Some(ScratchName { dir: &self.dir, name, before }) })
+        Ok(Specimen { fd, name: Some(ScratchName { dir: &self.dir, name, before }) })
     }
 
     /// The operand if it is a file, or else the largest of the first files below it. The search
@@ -145,7 +154,7 @@ impl Site {
         let mut best: Option<_> = None;
         if let Some(file) = &self.file {
             keep_larger(&mut best, engine, engine.dirs.working().entry(file), true);
-            return best.map(|(_, fd)| Specimen { fd, _name: None });
+            return best.map(|(_, fd)| Specimen { fd, name: None });
         }
         let mut waiting = VecDeque::from([self.dir.dir.clone()]);
         let mut left = MOST_SEARCHED;
@@ -173,7 +182,7 @@ impl Site {
                 }
             }
         }
-        best.map(|(_, fd)| Specimen { fd, _name: None })
+        best.map(|(_, fd)| Specimen { fd, name: None })
     }
 }
 
