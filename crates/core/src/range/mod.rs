@@ -30,5 +30,6 @@ pub(crate) use flow::Flow;
 pub(crate) use holes::runs;
 pub(crate) use options::BLOCK;
 pub use options::{DataOptions, Reflink, Sparse};
+pub(crate) use share::wait_for_zfs;
 pub use transfer::{CopyPiece, Helpers};
 pub(crate) use transfer::{FilePair, Transfer};
