@@ -54,11 +54,14 @@ pub(crate) struct MountPool {
     setting: ExtraMounts,
     /// By the number of the user's mount.
     shares: Mutex<HashMap<u64, Arc<Share>>>,
-    /// By the address of the directory. `None` where there can be no views.
-    directories: Mutex<HashMap<usize, (Arc<Dir>, Option<Arc<Views>>)>>,
+    /// By the address of the directory.
+    directories: Mutex<HashMap<usize, Entered>>,
     descriptors_left: AtomicUsize,
     mounted: AtomicUsize,
 }
+
+/// A directory, held so that its address stays its own, and its views if it can have any.
+type Entered = (Arc<Dir>, Option<Arc<Views>>);
 
 struct Share {
     recipe: MountRecipe,

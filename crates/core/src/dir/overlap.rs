@@ -46,8 +46,11 @@ struct Pinned {
 pub(crate) struct Overlap {
     dirs: Arc<Dirs>,
     /// For pairs of directories that hold operands, whether they are one. Many share a pair.
-    holders: Mutex<HashMap<[PathBuf; 2], Arc<OnceLock<Option<bool>>>>>,
+    holders: Mutex<HashMap<[PathBuf; 2], Arc<LazyAnswer>>>,
 }
+
+/// Found out once, by the first worker that asks. `None` if there is no telling.
+type LazyAnswer = OnceLock<Option<bool>>;
 
 fn c_string(path: &Path) -> CString {
     CString::new(path.as_os_str().as_bytes()).unwrap_or_default()

@@ -1,8 +1,6 @@
 //! Writing one regular file: create, data, attributes, flush, close and rename, in that order.
 
-use std::sync::atomic::AtomicU64;
-
-use super::contents::stream;
+use super::fill::{Filler, FindHelpers};
 use super::output::{discard, verify};
 use super::placement::narrow_mode;
 use super::resume::{Partial, WORTH_RESUMING};
@@ -16,24 +14,13 @@ use crate::error::{Cause, Error, Operation, Result};
 use crate::feature::Feature;
 use crate::metadata::{Kind, Metadata};
 use crate::policy::Event;
-use crate::range::{BLOCK, DataOptions, FilePair, Helpers, Reflink, Sparse, Transfer, runs};
+use crate::range::{DataOptions, Reflink};
 use crate::report::Bytes;
-use crate::run::{ByteCounter, Step, means_full};
+use crate::run::{Step, means_full};
 use crate::sys::{self, Errno, Inode, OFlags};
 
 /// A smaller file spends most of its time waiting for its directory, and a larger one on its data.
 const SMALL_FILE: u64 = 1 << 20;
-
-/// Finds other processes that can copy some of a large file's ranges.
-pub trait FindHelpers: Sync {
-    fn helpers<'a>(
-        &'a self,
-        engine: &'a Engine<'a>,
-        input: &Input<'_>,
-        output: &'a Output<'_>,
-        options: DataOptions,
-    ) -> Option<Box<dyn Helpers + 'a>>;
-}
 
 /// How an operation writes its entries.
 #[derive(Clone, Copy)]
@@ -140,6 +127,10 @@ impl<'a> Writer<'a> {
         Ok((placement, '.'))
     }
 
+    fn filler(&self) -> Filler<'a> {
+        Filler { engine: self.engine, helpers: self.helpers, data: self.data }
+    }
+
     fn initial_mode(&self, attributes: &Attributes) -> InitialMode {
         let sets_xattrs = attributes.xattrs.iter().next().is_some();
         let needed = if sets_xattrs { 0o200 } else { 0 } | if self.verify { 0o400 } else { 0 };
@@ -183,7 +174,7 @@ impl<'a> Writer<'a> {
             && let Some(partial) = Partial::lock(self.engine, target, mark)
         {
             let (output, bytes) = partial.fill(self.engine, input, |output, reached| {
-                self.transfer(input, (output, true), Some(reached), scratch)
+                self.filler().transfer(input, (output, true), Some(reached), scratch)
             })?;
             let staged = Target { entry: partial.staged.entry(), ..target };
             let original = Original { is_resumable: true, ..original };
@@ -295,88 +286,11 @@ impl<'a> Writer<'a> {
         initial: InitialMode,
         scratch: &mut Scratch,
     ) -> Result<bool> {
-        let fill = || self.fill(original.contents, (&output, target), scratch);
+        let fill = || self.filler().fill(original.contents, (&output, target), scratch);
         match (!self.attributes_only).then(fill).transpose() {
             Ok(bytes) => self.finish(original, (output, target), (initial, bytes), scratch),
             Err(error) => Err(abandon(original, output, initial, error)),
         }
-    }
-
-    fn fill(
-        &self,
-        source: &dyn Contents,
-        (output, target): (&Output<'_>, Target<'_>),
-        scratch: &mut Scratch,
-    ) -> Result<Bytes> {
-        let Metadata { size, allocated, .. } = *source.metadata();
-        let may_leave_gaps = match self.data.sparse {
-            Sparse::Never => false,
-            Sparse::Auto => size > BLOCK && allocated < size,
-            _ => true,
-        };
-        // Only a file with gaps is worth the trial. Any other is written in order as it is.
-        let seeks = output.is_regular()
-            && (!may_leave_gaps || target.mount_has(self.engine, Feature::RandomWrites));
-        match source.local() {
-            Some(input) => self.transfer(input, (output, seeks), None, scratch),
-            None => self.receive(source, output, seeks && may_leave_gaps, scratch),
-        }
-    }
-
-    /// Copies a local file by the four steps. With `reached`, it goes on from there.
-    fn transfer(
-        &self,
-        input: &Input<'_>,
-        (output, seekable): (&Output<'_>, bool),
-        reached: Option<&AtomicU64>,
-        Scratch { buffer, route }: &mut Scratch,
-    ) -> Result<Bytes> {
-        let Engine { run, flow, .. } = self.engine;
-        let files = FilePair {
-            seekable,
-            ..FilePair::new(run, input.open_file(), output.on_device(), route)
-        };
-        let helpers = self.helpers.and_then(|it| it.helpers(self.engine, input, output, self.data));
-        let transfer = Transfer::new(run, flow, files, self.data).with_helpers(helpers.as_deref());
-        let copied = match reached {
-            Some(reached) => transfer.resume(reached, buffer),
-            None => transfer.whole(buffer),
-        };
-        copied.map_err(|fault| fault.at(|| input.entry.path(), || output.entry.path()))
-    }
-
-    /// Streams a file from another host, in order. With `makes_holes`, zeros are left out.
-    fn receive(
-        &self,
-        source: &dyn Contents,
-        output: &Output<'_>,
-        makes_holes: bool,
-        scratch: &mut Scratch,
-    ) -> Result<Bytes> {
-        let Engine { run, flow, .. } = self.engine;
-        let (bytes, size) = (ByteCounter::default(), source.metadata().size);
-        let failed = |errno| output.entry.error(Operation::Write, errno);
-        run.tally.bytes_found.add(size);
-        let end = stream((run, flow), (source, size), &mut scratch.buffer, |data, mut at| {
-            for (is_zero, data) in runs(data, at) {
-                let step = if is_zero && makes_holes { Step::Skip } else { Step::Stream };
-                if step == Step::Stream {
-                    sys::write_all_at(output.fd(), data, at).map_err(failed)?;
-                }
-                [&bytes, &run.tally.bytes]
-                    .iter()
-                    .for_each(|count| count.add(step, data.len() as u64));
-                at += data.len() as u64;
-            }
-            Ok(true)
-        })?;
-        if end < size {
-            return Err(source.entry().error(Operation::Read, Cause::Changed));
-        }
-        if makes_holes {
-            sys::resize(output.fd(), size).map_err(failed)?;
-        }
-        Ok(bytes.get())
     }
 
     /// Checks a file that has all its data, gives it its attributes, flushes it and closes it.

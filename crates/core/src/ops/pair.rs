@@ -112,10 +112,10 @@ pub(super) fn union(mut names: Listing, others: &Listing) -> Listing {
 
 /// Of each group of look-alikes, the names that a destination would take for an earlier one, each
 /// with that earlier one.
-pub(super) fn folded_names<'n>(
-    groups: Vec<Vec<&'n CStr>>,
+pub(super) fn folded_names(
+    groups: Vec<Vec<&CStr>>,
     spelling: impl Fn(&CStr, &CStr) -> Spelling,
-) -> HashMap<&'n CStr, &'n CStr> {
+) -> HashMap<&CStr, &CStr> {
     /// A larger group is compared with this many of its names, or the trials would grow as its square.
     const MOST_COMPARED: usize = 8;
     let mut folded = HashMap::new();

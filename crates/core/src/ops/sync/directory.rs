@@ -109,7 +109,7 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         let item = Item::within(pair, c"");
         let finished = item
             .destination
-            .map_or(Ok(true), |at| self.finish_destination(item, (pair, at), complete));
+            .map_or(Ok(true), |at| self.finish_destination(item, pair, at, complete));
         self.source.leave(&pair.source);
         pair.destination.iter().for_each(|dir| self.destination.leave(dir));
         let is_first_visit = self.pass == Pass::First || self.pass == Pass::Retry && pair.is_new;
@@ -120,7 +120,8 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
     fn finish_destination(
         &self,
         item: Item<'_, S, D>,
-        (pair, at): (&Pair<S::Dir, D::Dir>, At<'_, D::Dir>),
+        pair: &Pair<S::Dir, D::Dir>,
+        at: At<'_, D::Dir>,
         complete: bool,
     ) -> Result<bool> {
         for name in

@@ -1,0 +1,110 @@
+//! Putting the data into a file that the writer has opened.
+
+use std::sync::atomic::AtomicU64;
+
+use super::contents::stream;
+use super::{Contents, Input, Output, Scratch, Target};
+use crate::engine::Engine;
+use crate::error::{Cause, Operation, Result};
+use crate::feature::Feature;
+use crate::metadata::Metadata;
+use crate::range::{BLOCK, DataOptions, FilePair, Helpers, Sparse, Transfer, runs};
+use crate::report::Bytes;
+use crate::run::{ByteCounter, Step};
+use crate::sys;
+
+/// Finds other processes that can copy some of a large file's ranges.
+pub trait FindHelpers: Sync {
+    fn helpers<'a>(
+        &'a self,
+        engine: &'a Engine<'a>,
+        input: &Input<'_>,
+        output: &'a Output<'_>,
+        options: DataOptions,
+    ) -> Option<Box<dyn Helpers + 'a>>;
+}
+
+pub(super) struct Filler<'a> {
+    pub engine: &'a Engine<'a>,
+    pub helpers: Option<&'a dyn FindHelpers>,
+    pub data: DataOptions,
+}
+
+impl Filler<'_> {
+    pub fn fill(
+        &self,
+        source: &dyn Contents,
+        (output, target): (&Output<'_>, Target<'_>),
+        scratch: &mut Scratch,
+    ) -> Result<Bytes> {
+        let Metadata { size, allocated, .. } = *source.metadata();
+        let may_leave_gaps = match self.data.sparse {
+            Sparse::Never => false,
+            Sparse::Auto => size > BLOCK && allocated < size,
+            _ => true,
+        };
+        // Only a file with gaps is worth the trial. Any other is written in order as it is.
+        let seeks = output.is_regular()
+            && (!may_leave_gaps || target.mount_has(self.engine, Feature::RandomWrites));
+        match source.local() {
+            Some(input) => self.transfer(input, (output, seeks), None, scratch),
+            None => self.receive(source, output, seeks && may_leave_gaps, scratch),
+        }
+    }
+
+    /// Copies a local file by the four steps. With `reached`, it goes on from there.
+    pub fn transfer(
+        &self,
+        input: &Input<'_>,
+        (output, seekable): (&Output<'_>, bool),
+        reached: Option<&AtomicU64>,
+        Scratch { buffer, route }: &mut Scratch,
+    ) -> Result<Bytes> {
+        let Engine { run, flow, .. } = self.engine;
+        let files = FilePair {
+            seekable,
+            ..FilePair::new(run, input.open_file(), output.on_device(), route)
+        };
+        let helpers = self.helpers.and_then(|it| it.helpers(self.engine, input, output, self.data));
+        let transfer = Transfer::new(run, flow, files, self.data).with_helpers(helpers.as_deref());
+        let copied = match reached {
+            Some(reached) => transfer.resume(reached, buffer),
+            None => transfer.whole(buffer),
+        };
+        copied.map_err(|fault| fault.at(|| input.entry.path(), || output.entry.path()))
+    }
+
+    /// Streams a file from another host, in order. With `makes_holes`, zeros are left out.
+    fn receive(
+        &self,
+        source: &dyn Contents,
+        output: &Output<'_>,
+        makes_holes: bool,
+        scratch: &mut Scratch,
+    ) -> Result<Bytes> {
+        let Engine { run, flow, .. } = self.engine;
+        let (bytes, size) = (ByteCounter::default(), source.metadata().size);
+        let failed = |errno| output.entry.error(Operation::Write, errno);
+        run.tally.bytes_found.add(size);
+        let end = stream((run, flow), (source, size), &mut scratch.buffer, |data, mut at| {
+            for (is_zero, data) in runs(data, at) {
+                let step = if is_zero && makes_holes { Step::Skip } else { Step::Stream };
+                if step == Step::Stream {
+                    sys::write_all_at(output.fd(), data, at).map_err(failed)?;
+                }
+                [&bytes, &run.tally.bytes]
+                    .iter()
+                    .for_each(|count| count.add(step, data.len() as u64));
+                at += data.len() as u64;
+            }
+            Ok(true)
+        })?;
+        if end < size {
+            return Err(source.entry().error(Operation::Read, Cause::Changed));
+        }
+        if makes_holes {
+            sys::resize(output.fd(), size).map_err(failed)?;
+        }
+        Ok(bytes.get())
+    }
+}
