@@ -4,37 +4,35 @@
 //! have one number, and one directory may have two.
 
 use std::fs;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+
+use offcopy_core::unstable::Filesystem;
+use rustix::fs::{Mode, OFlags};
 
 use crate::error::Result;
 use crate::{files, sys};
 
-/// The `statfs` types of ext4, XFS, tmpfs and F2FS.
-const WITHOUT_SNAPSHOTS: &[u32] = &[0xEF53, 0x5846_5342, 0x0102_1994, 0xF2F5_2010];
-/// Those of Btrfs and ZFS, where a snapshot repeats inode numbers under another device number.
-const WITH_SNAPSHOTS: &[u32] = &[0x9123_683E, 0x2FC1_2FC1];
-/// That of overlayfs, whose numbers may change, but whose locks are the kernel's own.
-const OVERLAY: u32 = 0x794C_7630;
-
-fn filesystem_type(path: &Path) -> u32 {
-    rustix::fs::statfs(path).map_or(0, |filesystem| filesystem.f_type as u32)
+fn filesystem(path: &Path) -> Filesystem {
+    let opened = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    opened.map_or(Filesystem::Unknown, |fd| Filesystem::of(fd.as_fd()))
 }
 
 /// Whether an inode number names one directory of the filesystem, without its device number.
 pub(crate) fn has_unique_inodes(path: &Path) -> bool {
-    WITHOUT_SNAPSHOTS.contains(&filesystem_type(path))
+    has_lasting_inodes(path) && !filesystem(path).has_snapshots()
 }
 
 /// Whether device and inode number together name one directory, for as long as it exists.
 pub(crate) fn has_lasting_inodes(path: &Path) -> bool {
-    let kind = filesystem_type(path);
-    WITHOUT_SNAPSHOTS.contains(&kind) || WITH_SNAPSHOTS.contains(&kind)
+    let filesystem = filesystem(path);
+    filesystem.is_ordinary() && filesystem.has_unique_inodes()
 }
 
 /// Whether no other machine can be using the filesystem.
 pub(crate) fn is_local(path: &Path) -> bool {
-    has_lasting_inodes(path) || filesystem_type(path) == OVERLAY
+    filesystem(path).is_ordinary()
 }
 
 /// Whether two paths certainly lead to one directory. A no does not prove that they are apart;

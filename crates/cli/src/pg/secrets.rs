@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use offcopy_pg::Connection;
 
-use crate::quote::quoted_if_needed;
+use crate::quote::shell_word;
 
 fn may_hold_password(text: &str) -> bool {
     let names_a_user = text.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
@@ -62,7 +62,7 @@ pub fn sudo_line(arguments: &[OsString]) -> String {
     }
     words.extend(start);
     words.extend(without_passwords(arguments));
-    words.iter().map(quoted_if_needed).collect::<Vec<_>>().join(" ")
+    words.iter().map(shell_word).collect::<Vec<_>>().join(" ")
 }
 
 fn without_passwords(arguments: &[OsString]) -> Vec<OsString> {

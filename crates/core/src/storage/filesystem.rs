@@ -11,6 +11,7 @@ pub enum Filesystem {
     Xfs,
     Btrfs,
     Zfs,
+    Bcachefs,
     Tmpfs,
     /// Another local filesystem with holes and true sizes, such as F2FS.
     OtherLocal,
@@ -38,8 +39,9 @@ impl Filesystem {
             0x9123_683E => Self::Btrfs,
             0x2FC1_2FC1 => Self::Zfs,
             0x0102_1994 => Self::Tmpfs,
-            // F2FS, bcachefs, SquashFS, EROFS
-            0xF2F5_2010 | 0xCA45_1A4E | 0x7371_7368 | 0xE0F5_E1E2 => Self::OtherLocal,
+            0xCA45_1A4E => Self::Bcachefs,
+            // F2FS, SquashFS, EROFS
+            0xF2F5_2010 | 0x7371_7368 | 0xE0F5_E1E2 => Self::OtherLocal,
             0x794C_7630 => Self::Overlay,
             0x6969 => Self::Nfs,
             0xFF53_4D42 | 0xFE53_4D42 => Self::Smb,
@@ -77,9 +79,14 @@ impl Filesystem {
     }
 
     /// Whether equal device and inode numbers mean one file. Btrfs subvolumes repeat numbers, and
-    /// NFS, FUSE and overlayfs can show them all as one device.
+    /// NFS, FUSE and overlayfs can show them all as one device. bcachefs does so with its snapshots.
     pub fn has_unique_inodes(self) -> bool {
-        self.has_lasting_inodes() && self != Self::Nfs
+        self.has_lasting_inodes() && !matches!(self, Self::Nfs | Self::Bcachefs)
+    }
+
+    /// Whether a snapshot repeats the inode numbers of what it was taken from.
+    pub fn has_snapshots(self) -> bool {
+        matches!(self, Self::Btrfs | Self::Zfs | Self::Bcachefs)
     }
 
     /// Whether a file has one inode number, under every name and at all times. FAT, SMB and many
@@ -154,6 +161,12 @@ mod tests {
         for magic in [0x0BD0_0BD0, 0x4750_4653, 0x1983_0326, 0x1803_1977, 0x0102_1997] {
             assert!(Filesystem::with_magic(magic).is_remote(), "{magic:#x}");
         }
+    }
+
+    #[test]
+    fn bcachefs_is_a_local_disk_whose_numbers_repeat() {
+        let bcachefs = Filesystem::with_magic(0xCA45_1A4E);
+        assert!(bcachefs.is_on_disk() && !bcachefs.has_unique_inodes());
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 pub mod peers;
 
+pub use crate::storage::Filesystem;
+
 /// The system calls of the engine.
 pub mod sys {
     pub use crate::sys::*;
