@@ -21,6 +21,12 @@ need_apt() {
     DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
 }
 
+# Where this system takes its own packages from.
+debian_mirror() {
+    # shellcheck disable=SC2016 # The variable is apt's.
+    apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p
+}
+
 # need_pip REQUIREMENT...: into the lab's own virtual environment.
 need_pip() {
     if [[ ! -x $LAB_CACHE/venv/bin/pip ]]; then

@@ -18,11 +18,8 @@ unpack_debian_18() {
     work=$(mktemp -d)
     mkdir -p "$work/lists/partial" "$work/archives/partial" "$root"
     touch "$work/status"
-    # The mirror is the one that this system takes its own packages from.
-    # shellcheck disable=SC2016 # The variable is apt's.
     echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
-        "$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -1) testing main" \
-        >"$work/sources.list"
+        "$(debian_mirror) testing main" >"$work/sources.list"
     local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=-
         -o "Dir::State::Lists=$work/lists" -o "Dir::State::Status=$work/status"
         -o "Dir::Cache=$work" -o APT::Sandbox::User=root)

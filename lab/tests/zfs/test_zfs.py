@@ -168,12 +168,12 @@ def test_the_gateway_copies_an_object_by_sharing(dataset):
     before = here.cloned()
     here.run(f"""
         mkdir -p root/bucket
-        {keys} offcopy serve s3 root --listen 127.0.0.1:7070 &>/run/gateway &
+        {keys} offcopy serve s3 root --listen 127.0.0.1:0 >/run/gateway &
         trap "kill $!" EXIT
-        until grep -q 7070 /run/gateway; do kill -0 $!; sleep 0.1; done
-        {curl} -T a http://127.0.0.1:7070/bucket/first
-        {curl} -X PUT -H x-amz-copy-source:bucket/first http://127.0.0.1:7070/bucket/second
-        {curl} http://127.0.0.1:7070/bucket/second | cmp - a
+        until url=$(grep ^http /run/gateway); do kill -0 $!; sleep 0.1; done
+        {curl} -T a $url/bucket/first
+        {curl} -X PUT -H x-amz-copy-source:bucket/first $url/bucket/second
+        {curl} $url/bucket/second | cmp - a
     """)
     assert here.cloned() - before == SIZE
 
