@@ -57,14 +57,14 @@ impl clap::Args for Rules {
 
 impl clap::FromArgMatches for Rules {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut placed = Vec::new();
+        let mut indexed = Vec::new();
         for (name, includes, is_file, _) in RULE_FLAGS {
             let values = matches.get_raw(name).into_iter().flatten();
             let rules = values.map(|value| Rule { includes, is_file, value: value.into() });
-            placed.extend(matches.indices_of(name).into_iter().flatten().zip(rules));
+            indexed.extend(matches.indices_of(name).into_iter().flatten().zip(rules));
         }
-        placed.sort_by_key(|(place, _)| *place);
-        let rules = placed.into_iter().map(|(_, rule)| rule).collect();
+        indexed.sort_by_key(|(index, _)| *index);
+        let rules = indexed.into_iter().map(|(_, rule)| rule).collect();
         Ok(Self { rules, from0: matches.get_flag("from0") })
     }
 

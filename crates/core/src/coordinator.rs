@@ -22,8 +22,11 @@ use crate::tree::{self, AnyVisitor, Erased, Portable};
 /// What a job does with one of its paths.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
+    /// The job only reads there.
     Read,
+    /// The job creates or changes entries there.
     Written,
+    /// The job removes it.
     Removed,
 }
 
@@ -66,7 +69,7 @@ pub trait Peers: FindHelpers {
     fn add(&self, count: &Count, amount: u64) -> u64;
 }
 
-/// The agreements of one operation.
+/// The shared decisions of one operation: made here, or by its [`Peers`] if it has any.
 pub(crate) struct Coordinator<'a> {
     pub engine: &'a Engine<'a>,
     peers: Option<&'a dyn Peers>,

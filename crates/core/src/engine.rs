@@ -7,6 +7,7 @@ use crate::range::Flow;
 use crate::report::Report;
 use crate::run::{Run, Settings};
 
+/// The state of one operation, from its start to its report.
 pub struct Engine<'a> {
     pub(crate) run: Run<'a>,
     pub(crate) dirs: Arc<Dirs>,

@@ -6,16 +6,21 @@ use std::path::{Path, PathBuf};
 /// Something that every ordinary disk can keep or do, and some storage cannot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Feature {
+    /// Owners and groups.
     Owners,
+    /// Permission bits.
     Modes,
     /// Times of modification can be set on files, if only roughly.
     Times,
     /// Times are kept to the nanosecond, however early or late they are.
     ExactTimes,
+    /// Times of modification can be set on directories.
     DirectoryTimes,
+    /// Symbolic links.
     Symlinks,
     /// The owner and times of a symbolic link itself. Some clients would set its target's.
     SymlinkAttributes,
+    /// A file can have a second name.
     HardLinks,
     /// Two names of one file show the same inode number.
     VisibleLinks,
@@ -23,16 +28,23 @@ pub enum Feature {
     ManyLinks,
     /// Pipes, sockets and devices.
     SpecialFiles,
+    /// Extended attributes named `user.*`.
     UserXattrs,
+    /// Extended attributes named `trusted.*`.
     TrustedXattrs,
+    /// Extended attributes named `security.*`, other than SELinux labels.
     SecurityXattrs,
     /// SELinux labels.
     Labels,
+    /// POSIX ACLs.
     Acls,
+    /// NFSv4 ACLs, as the NFS client shows them.
     Nfs4Acls,
     /// NFSv4 ACLs in the encoding of ZFS.
     ZfsAcls,
+    /// A file can be renamed.
     Rename,
+    /// A directory with files in it can be renamed.
     DirectoryRename,
     /// A file can be opened again and written at any offset.
     RandomWrites,

@@ -29,16 +29,13 @@
 compile_error!("offcopy runs on Linux only; a port replaces the `sys` module");
 
 // The layers, lowest first. Imports point down only; docs/architecture.md describes each.
-// Where `missing_docs` is allowed, it is for internals that `unstable` shows to the other crates.
 mod cancel;
 mod difference;
 mod entry;
 mod errno;
 mod error;
-#[allow(missing_docs)]
 mod feature;
 mod filter;
-#[allow(missing_docs)]
 mod listing;
 mod lock;
 mod metadata;
@@ -46,31 +43,24 @@ mod names;
 mod policy;
 mod report;
 mod times;
-#[allow(missing_docs)]
 mod xattrs;
 
 mod sys;
 
-#[allow(missing_docs)]
 mod storage;
 
-#[allow(missing_docs)]
 mod dir;
 
 mod run;
 
-#[allow(missing_docs)]
 mod range;
 
-#[allow(missing_docs)]
 mod engine;
 
-#[allow(missing_docs)]
 mod file;
 
 mod tree;
 
-#[allow(missing_docs)]
 mod coordinator;
 
 mod end;

@@ -11,6 +11,7 @@ struct Item {
     kind: Option<Kind>,
 }
 
+/// The names in a directory, each with its kind if the filesystem gave one.
 #[derive(Default)]
 pub struct Listing {
     /// The names, each with its NUL.
@@ -19,34 +20,41 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// How many names there are.
     pub fn len(&self) -> usize {
         self.items.len()
     }
 
+    /// Whether there is no name.
     pub fn is_empty(&self) -> bool {
         self.items.is_empty()
     }
 
+    /// The bytes of memory that the names take.
     pub fn memory(&self) -> usize {
         self.text.len() + self.items.len() * size_of::<Item>()
     }
 
+    /// Adds a name at the end.
     pub fn push(&mut self, name: &CStr, kind: Option<Kind>) {
         let name = name.to_bytes_with_nul();
         self.items.push(Item { start: self.text.len() as u32, len: name.len() as u16, kind });
         self.text.extend_from_slice(name);
     }
 
+    /// The name at `index`, and its kind.
     pub fn get(&self, index: usize) -> (&CStr, Option<Kind>) {
         let Item { start, len, kind } = self.items[index];
         let name = &self.text[start as usize..][..len.into()];
         (CStr::from_bytes_with_nul(name).unwrap_or_default(), kind)
     }
 
+    /// The kind of the name at `index`.
     pub fn kind(&self, index: usize) -> Option<Kind> {
         self.items[index].kind
     }
 
+    /// The names and their kinds, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&CStr, Option<Kind>)> {
         (0..self.len()).map(|index| self.get(index))
     }

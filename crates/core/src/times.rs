@@ -15,7 +15,8 @@ pub(crate) fn step_of(time: Timestamp) -> i128 {
     STEPS.into_iter().find(|step| nanos(time) % step == 0).unwrap_or(1)
 }
 
-/// The step of an entry's filesystem, judged without writing: nobody can choose a change time.
+/// The step of an entry's filesystem, guessed without writing. The change time shows it, because
+/// the kernel sets that and no program can.
 pub(crate) fn apparent_step(metadata: &Metadata) -> i128 {
     step_of(metadata.changed)
 }

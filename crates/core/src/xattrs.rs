@@ -93,11 +93,13 @@ impl FromIterator<(CString, Vec<u8>)> for Xattrs {
 }
 
 impl Xattrs {
+    /// The value of the attribute `name`.
     pub fn get(&self, name: &CStr) -> Option<&[u8]> {
         let at = self.0.binary_search_by(|own| own.0.as_c_str().cmp(name)).ok()?;
         Some(&self.0[at].1)
     }
 
+    /// The names and their values, sorted by name.
     pub fn iter(&self) -> impl Iterator<Item = (&CStr, &[u8])> {
         self.0.iter().map(|(name, value)| (name.as_c_str(), value.as_slice()))
     }

@@ -83,7 +83,7 @@ impl Balancer for Dispatcher<'_> {
             0 if working <= self.team.waiting_for_thieves.load(Relaxed) => {
                 (Demand::Anything, Demand::Anything)
             }
-            // The one that is left is about to be taken.
+            // A single waiting entry is about to be taken by a worker.
             0 | 1 => (Demand::Names, Demand::Names),
             PLENTY => (Demand::Nothing, Demand::Nothing),
             _ => (Demand::Nothing, Demand::Names),

@@ -94,8 +94,8 @@ impl Neighbours {
         Some((from, message))
     }
 
-    /// Sees to it that each neighbour takes this rank's demand to be between `least` and `most`.
-    /// One that already does is sent nothing.
+    /// Tells each neighbour this rank's demand, unless what it was last told already lies between
+    /// `least` and `most`.
     pub fn demand(&self, (least, most): (Demand, Demand), send: impl Fn(usize, Message)) {
         let State { walk, neighbours, .. } = &mut *lock(&self.state);
         for neighbour in neighbours {

@@ -112,7 +112,8 @@ struct Marker {
 }
 
 impl Marker {
-    /// Makes none where that would change a time that the job itself might have left alone.
+    /// Makes none if this user could not restore the directory's times, and the job itself may
+    /// leave them alone.
     fn create(entry: LocalEntry<'_>) -> Option<Self> {
         let dir = directory(entry)?;
         let before = sys::stat_uncached(dir.as_fd(), c"", true).ok()?;

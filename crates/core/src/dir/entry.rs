@@ -13,6 +13,7 @@ use crate::sys::{self, Errno, Inode};
 /// An entry that system calls can reach. Policies and listeners get it as an [`Entry`].
 #[derive(Clone, Copy)]
 pub struct LocalEntry<'a> {
+    /// The directory that `name` is relative to.
     pub parent: &'a OpenDir,
     /// One component, or for an operand the whole path as it was given.
     pub name: &'a CStr,
@@ -21,6 +22,7 @@ pub struct LocalEntry<'a> {
 }
 
 impl OpenDir {
+    /// The entry `name` in this directory, which need not exist.
     pub fn entry<'a>(&'a self, name: &'a CStr) -> LocalEntry<'a> {
         LocalEntry { parent: self, name, final_name: None }
     }
@@ -36,6 +38,7 @@ impl<'a> LocalEntry<'a> {
         Entry::new(self.parent, self.name).shown_as(self.final_name.unwrap_or(self.name))
     }
 
+    /// Its path, for messages.
     pub fn path(&self) -> PathBuf {
         self.public().path()
     }
@@ -63,6 +66,7 @@ impl<'a> LocalEntry<'a> {
         Inode::Named { dir: self.parent.fd(), name: self.name, follow }
     }
 
+    /// Its metadata, or with `follow` that of a symbolic link's target.
     pub fn stat(&self, follow: bool) -> sys::Result<Metadata> {
         sys::stat_at(self.parent.fd(), self.name, follow)
     }

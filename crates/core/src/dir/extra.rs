@@ -1,7 +1,8 @@
 //! Spreading the names of one directory over [extra mounts](MountRecipe) of its share.
 //!
-//! Each mount gives one more view of the directory, with a lock of its own. Workers wait here for
-//! a seat at any view rather than in the kernel for one, so a new view helps those already waiting.
+//! Each mount gives one more view of the directory: a descriptor with a lock of its own. A view
+//! admits a few workers at a time, each of which holds a [`Seat`]. The others wait here, and not in
+//! the kernel for one view's lock, so a view that is added later can take them.
 //!
 //! Invariants:
 //! - A view is used only once it has proved to be the same directory.
@@ -81,7 +82,7 @@ struct State {
     begun: usize,
 }
 
-/// A worker's place at one view of a directory.
+/// A worker's permit to use one view of a directory.
 pub(crate) struct Seat {
     pub view: OpenDir,
     views: Arc<Views>,

@@ -13,14 +13,17 @@ use crate::sys;
 pub struct FileId {
     /// Whose device numbers these are, where several hosts take part.
     pub host: usize,
+    /// The number of the device that holds the file.
     pub device: u64,
+    /// The file's inode number on that device.
     pub inode: u64,
     /// A hash of further attributes, where they have to agree too.
     state: u64,
     handle: Box<[u8]>,
     /// Whether no other file can have this id. If one can, only equal contents justify a link.
     pub is_certain: bool,
-    /// Keeps apart files that turned out to differ, and the passes of a job.
+    /// Raised to make a new id: for a file whose contents differ from an earlier one's with the
+    /// same id, and for a later pass of a sync.
     pub variant: u32,
 }
 

@@ -11,6 +11,7 @@ use crate::metadata::{Identity, Metadata};
 use crate::storage::{Mount, Spelling};
 use crate::sys::{self, OFlags};
 
+/// A directory that a walk has entered, whether or not it is open now.
 pub struct Dir {
     /// `None` for the working directory, in which operands are names with slashes.
     parent: Option<Arc<Dir>>,
@@ -64,10 +65,12 @@ impl Dir {
         self.parent.as_ref()
     }
 
+    /// Its name in its parent, or for an operand the whole path.
     pub fn name(&self) -> &CStr {
         &self.name
     }
 
+    /// Whether a symbolic link of that name is followed to reach it.
     pub fn follows(&self) -> bool {
         self.follow
     }
@@ -87,6 +90,7 @@ impl Dir {
         self.mount().is_some_and(|mount| mount.filesystem.is_remote())
     }
 
+    /// Whether it is on a filesystem whose inode numbers stay the same.
     pub fn has_lasting_inodes(&self) -> bool {
         self.mount().is_some_and(|mount| mount.filesystem.has_lasting_inodes())
     }
@@ -147,11 +151,13 @@ impl Drop for Dir {
 /// A directory that stays open while this value lives.
 #[derive(Clone)]
 pub struct OpenDir {
+    /// The directory.
     pub dir: Arc<Dir>,
     pub(super) fd: Option<Arc<OwnedFd>>,
 }
 
 impl OpenDir {
+    /// Its descriptor, for calls that are relative to it.
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.fd.as_ref().map_or(sys::CWD, |fd| fd.as_fd())
     }

@@ -1,7 +1,8 @@
 //! Queueing for a directory's lock.
 //!
 //! The kernel creates and unlinks in one directory one name at a time, so only a few workers may
-//! queue for it. One that is past that point gives up its place and lets the next in.
+//! queue for it. A worker that has made or removed its name releases its [`Turn`], so that the next
+//! can queue while it copies the data.
 
 /// How many workers may queue for a directory that is filled from a source, or emptied.
 ///

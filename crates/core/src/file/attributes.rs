@@ -24,7 +24,9 @@ use crate::xattrs::{
 pub struct Attributes {
     /// The source's.
     pub metadata: Metadata,
+    /// The source's extended attributes, ACLs among them.
     pub xattrs: Xattrs,
+    /// Which of the attributes are to be kept, and whether a failure to keep them counts.
     pub preserve: Preserve,
 }
 
@@ -81,7 +83,8 @@ pub(crate) fn xattrs_to_keep(
                 keep,
                 entry.error(Operation::ReadXattr, errno).with_detail(name.to_string_lossy()),
             );
-            // An ACL that is unknown still says that the mode's group bits are only a mask.
+            // An ACL that cannot be read is kept as an empty one. That it exists still means that
+            // the mode's group bits are a mask, and must not be given to the group.
             if name.as_c_str() == ACCESS_ACL { Ok(Vec::new()) } else { Err(errno) }
         });
         Some((name, value.ok()?))

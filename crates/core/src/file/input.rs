@@ -18,6 +18,7 @@ use crate::xattrs::Xattrs;
 /// What a worker keeps from one file to the next.
 #[derive(Default)]
 pub struct Scratch {
+    /// The memory that data is streamed through.
     pub buffer: Buffer,
     pub(crate) route: Option<Arc<Route>>,
 }
@@ -30,6 +31,7 @@ pub trait Contents: Sync {
     /// Its metadata when it was opened.
     fn metadata(&self) -> &Metadata;
 
+    /// Its extended attributes that a copy can carry.
     fn xattrs(&self) -> Result<Xattrs>;
 
     /// Reads a range, or the start of it. Only the end of the file gives 0.
@@ -46,8 +48,10 @@ pub trait Contents: Sync {
 
 /// A file of this host that is open for reading.
 pub struct Input<'a> {
+    /// The name that it was opened by.
     pub entry: LocalEntry<'a>,
     pub(crate) fd: OwnedFd,
+    /// Its metadata when it was opened.
     pub metadata: Metadata,
 }
 

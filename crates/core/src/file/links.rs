@@ -12,12 +12,15 @@ use crate::sys::Errno;
 /// An entry of this host, without a descriptor.
 #[derive(Clone)]
 pub struct Location {
+    /// The directory that holds it.
     pub dir: Arc<Dir>,
+    /// Its name in that directory.
     pub name: CString,
     pub(crate) final_name: Option<CString>,
 }
 
 impl Location {
+    /// The location of `entry`.
     pub fn of(entry: LocalEntry<'_>) -> Self {
         let (dir, final_name) = (Arc::clone(&entry.parent.dir), entry.final_name.map(Into::into));
         Self { dir, name: entry.name.into(), final_name }
@@ -89,7 +92,7 @@ impl<L> Default for Links<L> {
 }
 
 impl<L: Clone> Links<L> {
-    /// Whether an earlier name of a file has been copied. Its `id` is found only if that can be.
+    /// Whether an earlier name of a file has been claimed. `id` is called only if any file has.
     pub fn knows(&self, id: impl FnOnce() -> FileId) -> bool {
         let is_empty = lock(&self.slots).is_empty();
         !is_empty && {

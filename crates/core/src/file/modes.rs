@@ -29,7 +29,8 @@ impl InitialMode {
             (false, false) => source.mode & 0o777,
         };
         let own = Self { mode: plain | needed, temporary: needed & !plain, withheld: 0, early: 0 };
-        // Until it has the source's group and ACL, these bits mean other people.
+        // Until it has the source's group and ACL, its group and other bits would admit the wrong
+        // users.
         let is_private = preserve.owner != Keep::No || preserve.mode != Keep::No;
         own.withholding(if is_private { 0o077 } else { 0 })
     }

@@ -16,7 +16,9 @@ use crate::sys::{self, Errno, OFlags};
 /// How often a pipe is tried while it has no reader.
 const PIPE_RETRY: Duration = Duration::from_millis(10);
 
+/// A file of this host that is open for writing.
 pub struct Output<'a> {
+    /// The name that it was opened by.
     pub entry: LocalEntry<'a>,
     fd: OwnedFd,
     device: u64,
@@ -81,6 +83,7 @@ impl<'a> Output<'a> {
         sys::stat(self.fd()).map_err(|errno| self.entry.error(Operation::Stat, errno))
     }
 
+    /// Its descriptor.
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
@@ -89,10 +92,12 @@ impl<'a> Output<'a> {
         self.fd
     }
 
+    /// Whether it is a regular file, and not a pipe or a device.
     pub fn is_regular(&self) -> bool {
         self.existing.is_none_or(|existing| existing.kind == Kind::File)
     }
 
+    /// Its descriptor and device, by which its mount is looked up.
     pub fn on_device(&self) -> OnDevice<'_> {
         (self.fd(), self.device)
     }

@@ -105,8 +105,8 @@ impl<'a> Partial<'a> {
         Ok((Output::create(engine, entry, (OFlags::EXCL, 0o600), None)?, 0))
     }
 
-    /// Has `copy` give the partial file all of `input`, from the offset that it is passed and raises.
-    /// After a failure there is nothing more to do.
+    /// Has `copy` write the rest of `input` to the partial file. `copy` gets the offset to start
+    /// from, and raises it as it goes. After a failure this has already called [`Self::conclude`].
     pub fn fill(
         &self,
         engine: &Engine<'_>,

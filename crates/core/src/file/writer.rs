@@ -26,6 +26,7 @@ const SMALL_FILE: u64 = 1 << 20;
 
 /// Finds other processes that can copy some of a large file's ranges.
 pub trait FindHelpers: Sync {
+    /// The processes that would help to copy `input` to `output`, or `None` to copy it alone.
     fn helpers<'a>(
         &'a self,
         engine: &'a Engine<'a>,

@@ -17,7 +17,7 @@ pub const MOVE_BLOCK: u64 = 4096;
 /// Keeps a call short enough for Ctrl-C when a file has many extents.
 const LONGEST_CALL: u64 = 1 << 30;
 
-/// Does the work of `unstable::move_range`, which describes it.
+/// Does the work of `unstable::extents::move_range`, which describes it.
 pub(crate) fn move_range(
     settings: &Settings<'_>,
     (source, range): (OpenFile<'_>, Range<u64>),

@@ -19,7 +19,7 @@ pub(super) struct Operand {
     pub destination: CString,
     /// The name that `destination` is staged for.
     pub final_name: Option<CString>,
-    /// The name that what has the final name will get.
+    /// The backup name for the entry that now has `final_name`.
     pub backup: Option<CString>,
     /// Earlier operands' names in the same directory that some filesystem takes for this one's.
     look_alikes: Vec<CString>,

@@ -5,8 +5,11 @@ use crate::error::{Cause, Error, IntoCause, Operation};
 /// A failed step, before the caller adds the paths.
 #[derive(Debug)]
 pub struct Fault {
+    /// What was tried.
     pub operation: Operation,
+    /// Why it failed.
     pub cause: Cause,
+    /// A further explanation for the user.
     pub detail: Option<&'static str>,
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::buffer::BufferBudget;
-use super::window::{Place, Window};
+use super::window::{Slot, Window};
 use crate::lock::lock;
 use crate::run::Controller;
 use crate::run::Run;
@@ -76,9 +76,9 @@ impl Flow {
         })
     }
 
-    /// A place for a file's only request. The number of workers already adapts to those, so they
+    /// A slot for a file's only request. The number of workers already adapts to those, so they
     /// count only against a window that the user has fixed.
-    pub(super) fn lone_request(&self, run: &Run<'_>) -> Option<Place<'_>> {
+    pub(super) fn lone_request(&self, run: &Run<'_>) -> Option<Slot<'_>> {
         run.settings.window.map(|_| self.requests(run).enter())
     }
 

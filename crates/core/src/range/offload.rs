@@ -33,7 +33,7 @@ impl Transfer<'_> {
         let mut at = range.start;
         // An NFS client locks the destination for each request, so more at once would gain nothing.
         let asks_server = route.destination.is_remote() && self.may_offload();
-        let _place = asks_server.then(|| self.flow.lone_request(self.run));
+        let _slot = asks_server.then(|| self.flow.lone_request(self.run));
         while at < range.end && self.may_offload() {
             // Never past the known size: SMB answers EIO to that.
             let len = self.flow.allowance((range.end - at).min(call).min(longest));

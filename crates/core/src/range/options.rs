@@ -32,9 +32,12 @@ pub enum Sparse {
     Scan,
 }
 
+/// How the data of a file may be copied.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DataOptions {
+    /// Whether blocks are shared.
     pub reflink: Reflink,
+    /// Where the copy gets holes.
     pub sparse: Sparse,
     /// The most bytes in one call, for sources whose writers wait while a call lasts.
     pub longest_call: Option<u64>,

@@ -9,11 +9,11 @@ use crate::lock::lock;
 use crate::run::Governor;
 use crate::sys;
 
-/// The places for threads that copy ranges of large files. All files of a job share them.
+/// The slots for threads that copy ranges of large files. All files of a job share them.
 pub(super) struct Window {
     state: Mutex<State>,
-    place_free: Condvar,
-    /// Whether the thread that owns a file waits for a place too. If not, only helpers do.
+    slot_free: Condvar,
+    /// Whether the thread that owns a file waits for a slot too. If not, only helpers do.
     strict: bool,
     /// What the governor counts for one piece.
     work_per_piece: u64,
@@ -26,37 +26,37 @@ struct State {
     work: u64,
 }
 
-/// One thread's place in a [`Window`].
-pub(super) struct Place<'a>(&'a Window);
+/// One thread's slot in a [`Window`].
+pub(super) struct Slot<'a>(&'a Window);
 
 impl Window {
     pub fn new(governor: Governor, strict: bool, work_per_piece: u64) -> Self {
         let state = Mutex::new(State { governor, in_use: 0, waiting: 0, work: 0 });
-        Self { state, place_free: Condvar::new(), strict, work_per_piece }
+        Self { state, slot_free: Condvar::new(), strict, work_per_piece }
     }
 
-    /// A place for the thread that owns a file. When the job stops, the others soon leave theirs.
-    pub fn enter(&self) -> Place<'_> {
+    /// A slot for the thread that owns a file. When the job stops, the others soon leave theirs.
+    pub fn enter(&self) -> Slot<'_> {
         let mut state = lock(&self.state);
         while self.strict && state.in_use >= state.governor.limit() {
             state.governor.note_limited();
             state.waiting += 1;
-            state = self.place_free.wait(state).unwrap_or_else(PoisonError::into_inner);
+            state = self.slot_free.wait(state).unwrap_or_else(PoisonError::into_inner);
             state.waiting -= 1;
         }
         state.in_use += 1;
-        Place(self)
+        Slot(self)
     }
 
-    /// A place for a helper, if there is one that no owner is waiting for.
-    fn try_enter(&self) -> Option<Place<'_>> {
+    /// A slot for a helper, if there is one that no owner is waiting for.
+    fn try_enter(&self) -> Option<Slot<'_>> {
         let mut state = lock(&self.state);
         if state.in_use + state.waiting >= state.governor.limit() {
             state.governor.note_limited();
             return None;
         }
         state.in_use += 1;
-        Some(Place(self))
+        Some(Slot(self))
     }
 
     /// Counts a piece as done, and says whether the window still has room for all who are in it.
@@ -66,13 +66,13 @@ impl Window {
         let (work, before) = (state.work, state.governor.limit());
         state.governor.update(work);
         if state.governor.limit() > before {
-            self.place_free.notify_all();
+            self.slot_free.notify_all();
         }
         state.in_use <= state.governor.limit()
     }
 
     /// Cuts a range at the multiples of `piece` and has `copy` take the pieces, on as many threads
-    /// as there are places for. The last piece starts only when all others are complete.
+    /// as there are slots for. The last piece starts only when all others are complete.
     ///
     /// `copy` returns where it ended, and so does this: early, if the file does.
     pub fn spread(
@@ -82,7 +82,7 @@ impl Window {
         buffer: &mut Buffer,
         copy: impl Fn(Range<u64>, &mut Buffer) -> Result<u64> + Sync,
     ) -> Result<u64> {
-        let _own_place = self.enter();
+        let _own_slot = self.enter();
         let last = last_piece(&range, piece);
         let next = AtomicU64::new(range.start / piece * piece);
         let end = AtomicU64::new(last.start);
@@ -108,11 +108,11 @@ impl Window {
         std::thread::scope(|scope| {
             loop {
                 while unclaimed() > starting.load(Relaxed) + 1
-                    && let Some(place) = self.try_enter()
+                    && let Some(slot) = self.try_enter()
                 {
                     starting.fetch_add(1, Relaxed);
                     let help = || {
-                        let (_place, mut buffer) = (place, Buffer::default());
+                        let (_slot, mut buffer) = (slot, Buffer::default());
                         starting.fetch_sub(1, Relaxed);
                         while copy_a_piece(&mut buffer) && self.count_piece() {}
                     };
@@ -142,12 +142,12 @@ pub(super) fn last_piece(range: &Range<u64>, piece: u64) -> Range<u64> {
     ((range.end - 1) / piece * piece).max(range.start)..range.end
 }
 
-impl Drop for Place<'_> {
+impl Drop for Slot<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
         state.in_use -= 1;
         if state.waiting > 0 {
-            self.0.place_free.notify_one();
+            self.0.slot_free.notify_one();
         }
     }
 }

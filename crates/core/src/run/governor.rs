@@ -9,8 +9,8 @@ use crate::sys;
 pub(crate) const SHORTEST_SAMPLE: Duration = Duration::from_millis(40);
 /// On very slow storage a sample ends here even if few workers have finished anything.
 const LONGEST_SAMPLE: Duration = Duration::from_secs(2);
-/// Workers per processor up to which their waiting for one is measured. With more, they mostly wait
-/// for a server, and reading an account for each would cost too much.
+/// Up to this many workers per processor, the time that they wait for a processor is measured. With
+/// more they mostly wait for a server, and reading each thread's statistics would cost too much.
 const WATCHED_PER_CORE: usize = 8;
 /// Bytes that count as much work as one entry.
 pub(crate) const BYTES_PER_UNIT: u64 = 256 << 10;
@@ -53,14 +53,14 @@ impl Governor {
         let busy = sys::cpu_time().saturating_sub(self.cpu_time).div_duration_f64(elapsed);
         // While other programs keep the processors busy, each further worker raises throughput, but
         // only by taking their share. The workers are then seldom asleep.
-        let is_crowded = self.runnable_time.is_some_and(|before| {
+        let waits_for_processors = self.runnable_time.is_some_and(|before| {
             let awake = sys::runnable_time().saturating_sub(before).div_duration_f64(elapsed);
             awake > 0.6 * self.limit().max(self.cores) as f64
         });
         let sample = Sample {
             throughput: done as f64 / elapsed.as_secs_f64(),
             limited: self.limited && done > 0,
-            cpu_bound: busy > 0.8 * self.cores as f64 || is_crowded,
+            cpu_bound: busy > 0.8 * self.cores as f64 || waits_for_processors,
         };
         *self = Self::new(self.controller.observe(sample), self.cores, work);
     }

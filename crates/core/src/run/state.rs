@@ -155,12 +155,14 @@ impl<'a> Run<'a> {
     }
 }
 
-/// The detail on an `ENOSPC` from a device, which says nothing about the other destinations.
+/// Marks an `ENOSPC` from writing past the end of a device. No filesystem is full, so the job goes
+/// on.
 pub(crate) const DEVICE_FULL: &str = "the end of the device";
 
 pub(crate) fn means_full(error: &Error) -> bool {
     let no_room = error.cause().is(Errno::NOSPC) || error.cause().is(Errno::DQUOT);
-    // ext4 answers ENOSPC when one inode's attributes outgrow a block, and a removal makes room.
+    // ext4 answers ENOSPC when one inode's attributes outgrow a block, which concerns that inode
+    // alone. A removal goes on too, because it is what makes room.
     let local =
         matches!(error.operation(), Operation::SetXattr | Operation::SetMode | Operation::Remove);
     no_room && !local && error.detail() != Some(DEVICE_FULL)

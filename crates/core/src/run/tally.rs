@@ -78,14 +78,16 @@ pub(crate) struct Tally {
     pub bytes: ByteCounter,
     pub bytes_found: SpreadCounter,
     /// The part of `bytes_found` that other ranks have taken over.
-    pub bytes_lent: Counter,
+    pub bytes_handed_over: Counter,
     pub entries_found: Counter,
     pub entries_visited: SpreadCounter,
     /// Entries that are waiting to be visited but are no part of the total, such as those that a
     /// sync is to delete.
     pub entries_aside: Counter,
-    /// Operands, directories and continued listings, any of which may lead to more entries.
+    /// Pieces of work that may yet reveal more entries: operands, directories and continued
+    /// listings.
     pub leads_found: Counter,
+    /// How many of those are done. When that is all of them, the total is known.
     pub leads_followed: Counter,
 }
 
@@ -104,7 +106,7 @@ impl Tally {
             bytes_left: self
                 .bytes_found
                 .get()
-                .saturating_sub(bytes.total() + self.bytes_lent.get()),
+                .saturating_sub(bytes.total() + self.bytes_handed_over.get()),
             total_known: followed >= self.leads_found.get(),
             elapsed,
         }

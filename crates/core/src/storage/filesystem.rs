@@ -7,16 +7,25 @@ use crate::sys;
 /// A kind of filesystem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Filesystem {
+    /// ext2, ext3 and ext4.
     Ext,
+    /// XFS.
     Xfs,
+    /// Btrfs.
     Btrfs,
+    /// OpenZFS.
     Zfs,
+    /// tmpfs, which is in memory.
     Tmpfs,
     /// Another local filesystem with holes and true sizes, such as F2FS.
     OtherLocal,
+    /// overlayfs.
     Overlay,
+    /// NFS of any version, through the kernel's client.
     Nfs,
+    /// SMB of any version, through the kernel's client.
     Smb,
+    /// CephFS through the kernel's client. ceph-fuse is [`Self::Fuse`].
     Ceph,
     /// Lustre, GPFS, BeeGFS and their like.
     Cluster,
@@ -27,6 +36,7 @@ pub enum Filesystem {
 }
 
 impl Filesystem {
+    /// The kind that holds an open file or directory; `Unknown` if the kernel does not say.
     pub fn of(fd: BorrowedFd<'_>) -> Self {
         Self::with_magic(sys::filesystem_magic(fd).unwrap_or(0))
     }
@@ -49,7 +59,7 @@ impl Filesystem {
             | 0x554F_4353 | 0x6B41_4653 => Self::Cluster,
             // Weka, OpenAFS, StorNext
             0x1803_1977 | 0x5346_414F | 0xBEEF_DEAD => Self::Cluster,
-            // FUSE, 9P, VirtualBox's shared folders
+            // FUSE, 9P, vboxsf
             0x6573_5546 | 0x0102_1997 | 0x786F_4256 => Self::Fuse,
             _ => Self::Unknown,
         }
@@ -131,8 +141,9 @@ impl Filesystem {
         self == Self::Fuse
     }
 
-    /// Whether removing a name that was just listed does. CephFS forgets its listing at the first
-    /// removal, and NFS learns only the first few names from one.
+    /// Whether removing a name that was just listed costs a lookup under the directory's lock.
+    /// CephFS forgets its listing at the first removal, and NFS caches only the first few names of
+    /// one.
     pub fn looks_up_to_remove(self) -> bool {
         matches!(self, Self::Fuse | Self::Ceph | Self::Nfs)
     }

@@ -1,4 +1,4 @@
-//! The account of one mount: what it can be trusted for.
+//! One mount, and what it can be trusted for.
 //!
 //! An ordinary disk is known by its type and costs no trial. Other storage is tried once, when an
 //! answer is first needed, on a scratch file in a directory that the caller names.
@@ -32,7 +32,7 @@ pub(crate) struct Mount {
     pub lacks_no_replace: AtomicBool,
     features: [OnceLock<bool>; Feature::COUNT],
     basics: OnceLock<Basics>,
-    /// Trials hold this, because each puts its directory's times back.
+    /// Locked during every trial. Each restores its directory's times, so two must not overlap.
     trials: Mutex<Limits>,
 }
 
@@ -40,9 +40,9 @@ pub(crate) struct Mount {
 struct Limits {
     /// The seconds that are known to be kept.
     kept: RangeInclusive<i64>,
-    /// What becomes of some others.
+    /// For seconds that were tried and not kept, the time that the mount stored instead.
     altered: HashMap<i64, Timestamp>,
-    /// The names that a file is known to be able to have, and whether that is the most.
+    /// How many names a file is known to be able to have, and whether that is the limit.
     links: (u64, bool),
 }
 

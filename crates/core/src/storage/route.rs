@@ -1,4 +1,4 @@
-//! The way from one filesystem to another, or within one, and the steps that are closed on it.
+//! A pair of a source and a destination filesystem, and which steps are ruled out between them.
 
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicBool;

@@ -105,7 +105,7 @@ impl<'a> Sample<'a> {
     ) -> sys::Result<Option<Metadata>> {
         let name = scratch_name();
         let made = accepted(make((self.0, self.1), (self.0, &name)));
-        // The call's own word is not taken, since its reply may have been lost.
+        // The name is looked at whatever the call returned, since its reply may have been lost.
         match Sample(self.0, &name).look() {
             Ok(found) => remove(self.0, &name).map(|()| Some(found)),
             Err(_) => made.map(|_| None),

@@ -18,7 +18,7 @@ use crate::sys;
 /// Workers to begin with when a server is involved: enough to hide milliseconds of latency.
 const REMOTE_START: usize = 128;
 /// Samples to wait there before the limit is first varied. A walk's first half second is too uneven
-/// to judge by.
+/// to compare limits by.
 const REMOTE_SETTLING: u32 = 12;
 const REMOTE_LEAST: usize = 16;
 const MOST_WORKERS: usize = 512;

@@ -90,12 +90,12 @@ impl Engine<'_> {
 
     /// Takes bytes that another process is to copy out of this one's progress.
     pub fn count_handed_over(&self, bytes: u64) {
-        self.run.tally.bytes_lent.add(bytes);
+        self.run.tally.bytes_handed_over.add(bytes);
     }
 
     /// Undoes [`Self::count_handed_over`] for bytes that have come back.
     pub fn count_returned(&self, bytes: u64) {
-        self.run.tally.bytes_lent.sub(bytes);
+        self.run.tally.bytes_handed_over.sub(bytes);
     }
 }
 

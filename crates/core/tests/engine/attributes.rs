@@ -10,7 +10,7 @@ use offcopy_core::{CopyOptions, Job, Operation};
 use crate::support::*;
 
 #[test]
-fn read_only_folders_are_filled_and_end_read_only() {
+fn read_only_directories_are_filled_and_end_read_only() {
     let scratch = Scratch::new();
     let file = scratch.file("a/b/f", "data");
     file.ancestors().take(3).for_each(|path| chmod(path, 0o500));
@@ -71,16 +71,16 @@ fn permissions_are_never_wider_during_the_copy_than_at_its_end() {
 }
 
 #[test]
-fn a_new_folder_is_private_until_it_is_finished_so_its_files_need_no_chmod() {
+fn a_new_directory_is_private_until_it_is_finished_so_its_files_need_no_chmod() {
     let scratch = Scratch::new();
     (0..10).for_each(|name| chmod(scratch.file(format!("a/{name}"), "data"), 0o644 & !umask()));
     chmod(scratch.path("a"), 0o755);
-    let (chmods, folder) = (Arc::new(AtomicU32::new(0)), scratch.path("b"));
+    let (chmods, directory) = (Arc::new(AtomicU32::new(0)), scratch.path("b"));
     let counted = Arc::clone(&chmods);
     let hook = move |at: Attempt<'_>| {
         match at.call {
             Call::Chmod => _ = counted.fetch_add(1, Relaxed),
-            Call::Create | Call::Close => assert_eq!(mode(&folder), 0o700),
+            Call::Create | Call::Close => assert_eq!(mode(&directory), 0o700),
             _ => {}
         }
         Fault::None

@@ -77,7 +77,7 @@ fn a_sync_shows_only_old_or_new_files_and_the_next_one_finishes_it() {
             let wanted = small_tree(&scratch);
             let (from, to) = (scratch.path("from"), scratch.path("to"));
             scratch.file("to/sub/file", "stale");
-            scratch.file("to/link/in-the-way", "a folder where a link belongs");
+            scratch.file("to/link/in-the-way", "a directory where a link belongs");
             scratch.file("to/extra", "deleted");
             let before = snapshot(&to);
             let options = SyncOptions::new().delete(true).durable(durable);

@@ -38,7 +38,7 @@ fn the_root_is_known_by_its_inode_under_any_name() {
 }
 
 #[test]
-fn a_folder_that_is_swapped_for_a_link_takes_nothing_outside_with_it() {
+fn a_directory_that_is_swapped_for_a_link_takes_nothing_outside_with_it() {
     for (call, name) in [(Call::Open, c"sub"), (Call::Open, c"deeper"), (Call::Unlink, c"f")] {
         let scratch = Scratch::new();
         scratch.file("tree/sub/deeper/f", "data");

@@ -64,7 +64,7 @@ fn an_ordered_job_stays_on_the_calling_thread() {
 }
 
 #[test]
-fn a_folder_is_announced_before_its_contents_and_removed_after_them() {
+fn a_directory_is_announced_before_its_contents_and_removed_after_them() {
     let scratch = Scratch::new();
     (0..500).for_each(|n| _ = scratch.file(format!("from/{}/{}/{n}", n % 7, n % 11), ""));
     let (from, to) = (scratch.path("from"), scratch.path("to"));

@@ -50,7 +50,7 @@ fn a_file_is_never_copied_onto_itself() {
 }
 
 #[test]
-fn a_folder_is_refused_as_a_destination_inside_itself_before_anything_changes() {
+fn a_directory_is_refused_as_a_destination_inside_itself_before_anything_changes() {
     let scratch = Scratch::new();
     scratch.file("a/b/f", "data");
     symlink("a/b", scratch.path("link")).unwrap();
@@ -75,7 +75,7 @@ fn a_cycle_of_followed_links_is_reported() {
 }
 
 #[test]
-fn a_link_that_replaces_a_folder_is_followed_on_neither_side() {
+fn a_link_that_replaces_a_directory_is_followed_on_neither_side() {
     for (side, swap_at_open) in [("from", 0), ("to", 1)] {
         let scratch = Scratch::new();
         scratch.file("from/sub/f", "data");
@@ -99,7 +99,7 @@ fn a_link_that_replaces_a_folder_is_followed_on_neither_side() {
 }
 
 #[test]
-fn a_name_that_is_taken_in_a_new_folder_is_not_overwritten() {
+fn a_name_that_is_taken_in_a_new_directory_is_not_overwritten() {
     let scratch = Scratch::new();
     scratch.file("from/name", "second");
     let twin = scratch.path("to/name");

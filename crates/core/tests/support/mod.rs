@@ -1,4 +1,4 @@
-//! What the engine's tests share: scratch folders, seeded trees, snapshots and injected faults.
+//! What the engine's tests share: scratch directories, seeded trees, snapshots and injected faults.
 #![allow(dead_code)]
 
 pub mod steps;
@@ -15,7 +15,7 @@ use offcopy_core::Job;
 pub use offcopy_core::unstable::sys::faults::{Attempt, Fault, inject};
 pub use offcopy_core::unstable::sys::{Call, Errno};
 
-/// A folder that is removed at the end, whatever the modes in it.
+/// A directory that is removed at the end, whatever the modes in it.
 pub struct Scratch(tempfile::TempDir);
 
 impl Scratch {
@@ -27,7 +27,7 @@ impl Scratch {
         self.0.path().join(name)
     }
 
-    /// Makes a file and the folders above it.
+    /// Makes a file and the directories above it.
     pub fn file(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -35,8 +35,8 @@ impl Scratch {
         path
     }
 
-    pub fn names(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path(folder)).unwrap();
+    pub fn names(&self, directory: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(directory)).unwrap();
         let mut names: Vec<_> =
             entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect();
         names.sort();
@@ -46,11 +46,12 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let mut folders = vec![self.0.path().to_owned()];
-        while let Some(folder) = folders.pop() {
-            let _ = fs::set_permissions(&folder, PermissionsExt::from_mode(0o700));
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            folders.extend(entries.filter(|e| e.file_type().unwrap().is_dir()).map(|e| e.path()));
+        let mut directories = vec![self.0.path().to_owned()];
+        while let Some(directory) = directories.pop() {
+            let _ = fs::set_permissions(&directory, PermissionsExt::from_mode(0o700));
+            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+            directories
+                .extend(entries.filter(|e| e.file_type().unwrap().is_dir()).map(|e| e.path()));
         }
     }
 }
@@ -92,17 +93,17 @@ pub fn pattern(len: usize) -> Vec<u8> {
     bytes
 }
 
-/// Makes a tree with holes, links of both kinds, pipes, read-only folders and awkward names.
+/// Makes a tree with holes, links of both kinds, pipes, read-only directories and awkward names.
 pub fn random_tree(root: &Path, seed: u64, entries: usize) {
     let mut random = Random(seed);
     fs::create_dir(root).unwrap();
-    let (mut folders, mut files) = (vec![root.to_owned()], Vec::new());
+    let (mut directories, mut files) = (vec![root.to_owned()], Vec::new());
     for number in 0..entries {
         let stem: &[u8] = random.pick::<&[u8]>(&[b"a", b"-B ", b"\xff\n", "é".as_bytes()]);
         let name = [stem, number.to_string().as_bytes()].concat();
-        let path = random.pick(&folders).join(OsStr::from_bytes(&name));
+        let path = random.pick(&directories).join(OsStr::from_bytes(&name));
         match random.below(20) {
-            0..4 => folders.push(fs::create_dir(&path).map(|()| path).unwrap()),
+            0..4 => directories.push(fs::create_dir(&path).map(|()| path).unwrap()),
             4..6 => symlink(random.pick(&["..", "nowhere", "a1"]), path).unwrap(),
             6..9 if !files.is_empty() => fs::hard_link(random.pick(&files), path).unwrap(),
             9 => rustix::fs::mkfifoat(rustix::fs::CWD, &path, 0o640.into()).unwrap(),
@@ -118,8 +119,8 @@ pub fn random_tree(root: &Path, seed: u64, entries: usize) {
             }
         }
     }
-    let folder_modes = [0o755, 0o700, 0o555, 0o1777];
-    for (paths, modes) in [(files, [0o644, 0o400, 0o4755, 0o666]), (folders, folder_modes)] {
+    let directory_modes = [0o755, 0o700, 0o555, 0o1777];
+    for (paths, modes) in [(files, [0o644, 0o400, 0o4755, 0o666]), (directories, directory_modes)] {
         for path in paths {
             let time = UNIX_EPOCH + Duration::from_nanos(random.below(1 << 60));
             File::open(&path).unwrap().set_modified(time).unwrap();

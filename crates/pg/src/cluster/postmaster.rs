@@ -60,7 +60,7 @@ impl LockFile {
 }
 
 /// Whether a process is PostgreSQL's and has `data` as its working directory, as all of a
-/// server's have. Where that may not be looked at, it is judged by its name and its user.
+/// server's have. Where that may not be looked at, its name and its user decide.
 fn works_in(pid: Pid, data: &Path) -> bool {
     let process = PathBuf::from(format!("/proc/{pid}"));
     let owner = |path: &Path| fs::metadata(path).map(|metadata| metadata.uid()).ok();

@@ -24,7 +24,7 @@ const NOT_FOUND: [(&str, &str); 11] = [
     ("GetPublicAccessBlock", "NoSuchPublicAccessBlockConfiguration"),
 ];
 
-/// s3s would first read and judge the XML of these.
+/// s3s would first read and validate the XML of these.
 fn sets_configuration(operation: &str) -> bool {
     operation.starts_with("Put") && !matches!(operation, "PutObject" | "PutObjectTagging")
 }

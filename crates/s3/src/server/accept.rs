@@ -124,11 +124,12 @@ impl Server {
         }
         self.metrics.connections.fetch_add(1, Relaxed);
         let open = Open(self);
-        // A thread that cannot start drops what it was given, so the stream is only lent.
+        // A thread that cannot start drops what it was given, so this thread keeps a handle on the
+        // stream.
         let stream = Arc::new(Mutex::new(Some(stream)));
-        let lent = Arc::clone(&stream);
+        let handed_over = Arc::clone(&stream);
         let serve = move || {
-            let stream = lock(&lent).take();
+            let stream = lock(&handed_over).take();
             stream.into_iter().for_each(|stream| open.serve(stream, client, listener));
         };
         if let Err(error) = thread::Builder::new().spawn_scoped(scope, serve) {

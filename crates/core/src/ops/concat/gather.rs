@@ -53,7 +53,8 @@ pub(super) struct Sink<'a> {
 }
 
 impl<'a> Sink<'a> {
-    /// `seeks` says whether storage that is not known to can be written at any offset.
+    /// `seeks` says whether the file can be written at any offset, where its filesystem's type does
+    /// not.
     fn new(joiner: &Joiner<'_>, file: OpenFile<'a>, seeks: impl FnOnce() -> bool) -> Result<Self> {
         let metadata = sys::stat(file.fd).on(Operation::Write, file.path)?;
         let on = joiner.engine.run.mounts.filesystem((file.fd, metadata.identity.device));

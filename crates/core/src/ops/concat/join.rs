@@ -42,7 +42,7 @@ fn run(
     join: impl FnOnce(&Joiner<'_>) -> Result<()>,
 ) -> Report {
     let engine = Engine::new(settings);
-    // No policy can make a success of a join that has no result.
+    // A join without a result has failed, even if the policy ignores the error.
     if let Err(error) = join(&Joiner { engine: &engine, options })
         && !engine.run.fail(error)
     {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::ConcatOptions;
 use super::failure::On;
+use super::intent::Stamp;
 use crate::dir::c_path;
 use crate::engine::Engine;
 use crate::error::{Operation, Result};
@@ -25,6 +26,11 @@ impl Joiner<'_> {
             })
             .and_then(|()| flusher.finish())
             .on(Operation::Flush, shown)
+    }
+
+    /// Whether the file at `path`, whose metadata is `now`, is as `stamp` recorded it.
+    pub fn is_unchanged(&self, path: &Path, stamp: &Stamp, now: &Metadata) -> bool {
+        stamp.fits(now, self.has_lasting_inode(path, now))
     }
 
     /// Whether the file at `path`, which has this metadata, keeps its inode number.

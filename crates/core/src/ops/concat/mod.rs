@@ -11,7 +11,9 @@ mod gather;
 mod intent;
 mod join;
 mod joiner;
+mod moves;
 mod options;
+mod resume;
 mod staging;
 mod target;
 

@@ -106,8 +106,8 @@ impl StagingDir {
         if can_rename { entry.rename(&entry.stat(false)?, self.entry(INTENT)) } else { Ok(()) }
     }
 
-    /// Empties it. A record without `out` means that the result has its name, so while `out` is
-    /// there the record goes first.
+    /// Empties it, removing `out` last. A record without `out` would tell the next run that the
+    /// result has been renamed into place.
     pub fn clear(&self) -> Result<()> {
         let mut names = self.names()?;
         names.sort_by_key(|name| (**name == *OUT, **name == *INTENT));

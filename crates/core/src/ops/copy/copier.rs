@@ -74,7 +74,7 @@ pub(in crate::ops) struct Directory {
     pub(super) operand: usize,
 }
 
-/// What can be had of a source directory's names.
+/// Whether a source directory's names are to be listed, and can be.
 pub(super) enum Names {
     Listable(Cursor),
     Unreadable(Errno),

@@ -37,7 +37,8 @@ impl Copier<'_> {
             Names::Unreadable(errno) => return Err(source.error(Operation::List, *errno)),
             Names::Listable(cursor) => cursor,
         };
-        // On a local disk, `O_EXCL` finds names that fold together in a new directory for nothing.
+        // A new local directory needs no check: `O_EXCL` notices names that fold together at no
+        // cost.
         let checks_names = !destination.is_new() || destination.filesystem().is_remote();
         let (is_first, open) = (cursor.is_at_start(), self.engine.dirs.reopen(source)?);
         let order = if source.is_remote() { Order::Listed } else { Order::Inode };

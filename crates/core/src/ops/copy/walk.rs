@@ -160,7 +160,8 @@ impl Portable for Copier<'_> {
             metadata,
             contents: Names::LeftOut,
             destination: OutputDir::with_facts(destination.dir, facts),
-            // The device matters only to a job that stays on one, and then this is the one.
+            // Only a job that stays on one filesystem uses the operand's device, and it is this
+            // one.
             top: (metadata.identity.device, top),
             operand,
         })

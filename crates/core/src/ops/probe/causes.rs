@@ -1,4 +1,4 @@
-//! Why a step does not work between two places, and what would make it work.
+//! Why a step does not work between two directories, and what would make it work.
 
 use std::os::fd::BorrowedFd;
 

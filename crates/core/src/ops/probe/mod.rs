@@ -1,4 +1,4 @@
-//! Finding out what a copy between two places would do, by trying each step on scratch files.
+//! Finding out what a copy between two paths would do, by trying each step on scratch files.
 
 mod causes;
 mod findings;

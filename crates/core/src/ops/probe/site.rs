@@ -50,7 +50,7 @@ impl Drop for ScratchName<'_> {
     fn drop(&mut self) {
         // Whoever could make this name can remove it, unless the storage has just gone away.
         let _ = sys::unlink(self.dir.fd(), &self.name);
-        // Only the directory's owner may. It spares the next sync a change that is none.
+        // Restoring the times spares the next sync a needless change. Only the owner may do it.
         let _ = Inode::Open(self.dir.fd()).set_times(self.before.accessed, self.before.modified);
     }
 }

@@ -153,7 +153,7 @@ impl<'a> Survival<'a> {
             lacking.push("for directories");
         }
         let exact = Finding::yes_except(&lacking);
-        // What one filesystem holds it has rounded already.
+        // Within one filesystem the source's times are already rounded, so none is lost.
         if step == 1 || self.sides.is_one_filesystem() {
             return Ok(exact);
         }

@@ -34,7 +34,7 @@ pub(super) struct Trials<'a> {
 /// A scratch file with `len` bytes, or a sample's, at `offset`, of data that does not compress.
 fn scratch_with_data(site: &Site, offset: u64, len: Option<u64>) -> sys::Result<Specimen<'_>> {
     let next = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
-    // It begins with a byte other than zero, of which ZFS would make a hole.
+    // The first byte is not zero, because ZFS would turn a lone zero into a hole.
     let data = std::iter::successors(next(&1), next).map(|state| (state >> 56) as u8);
     let file = site.scratch()?;
     let len = len.unwrap_or_else(|| sample_len(site, file.fd()));

@@ -78,7 +78,8 @@ struct Remover<'a> {
     policy: &'a dyn Policy,
     operands: &'a [CString],
     root: OnceLock<Option<Identity>>,
-    /// From then on a directory that is not empty is no reason to list it, and ask, again.
+    /// Whether the policy has declined any entry. If so, a directory that is not empty is not
+    /// listed again, which would repeat the question.
     declined_any: AtomicBool,
 }
 
@@ -96,7 +97,7 @@ impl Remover<'_> {
         entry: LocalEntry<'_>,
         turn: &mut Turn<'_>,
     ) -> Result<Visit<Directory>> {
-        // A slash leads through a link, but if that leads nowhere it is the link that is named.
+        // A trailing slash follows a symbolic link. If the link dangles, the operand is the link.
         let bare = || entry.public().sibling_metadata(entry.file_name(), false);
         let metadata = entry.stat(false).map_err(|errno| match errno {
             Errno::NOENT | Errno::LOOP
@@ -367,7 +368,7 @@ impl Portable for Remover<'_> {
 
     fn attach(&self, mut dirs: Vec<OpenDir>, _: &[u8]) -> sys::Result<Directory> {
         let dir = dirs.pop().ok_or(Errno::INVAL)?.dir;
-        // The device matters only to a job that stays on one, and then this is the one.
+        // Only a job that stays on one filesystem uses the operand's device, and it is this one.
         let device = dir.identity().ok_or(Errno::INVAL)?.device;
         Ok(Directory::new(dir, device))
     }

@@ -149,8 +149,9 @@ impl Mover<'_> {
         let working = self.engine.dirs.working();
         let (source, destination) =
             (working.entry(&crossing.operand.source), working.entry(&crossing.operand.destination));
-        // A source that has changed by now would be left beside an older copy of itself. If it is
-        // the destination through a mount that hides it well, it would be replaced by one.
+        // A source that has changed since it was copied must not replace anything. If it is the
+        // destination itself, under a mount that the check for overlap missed, the change would be
+        // lost.
         if !crossing.metadata.is_dir() && matches!(crossing.landing, Landing::Replace(_)) {
             let now = sys::stat_uncached(source.at().0, source.name, false);
             let before = (crossing.metadata.size, crossing.metadata.modified);

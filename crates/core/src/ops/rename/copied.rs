@@ -52,7 +52,7 @@ impl<'a> CopiedSources<'a> {
 
     fn fingerprint(&self, entry: Entry<'_>, metadata: &Metadata, with_ctime: bool) -> u64 {
         let Metadata { kind, identity, mode, uid, gid, size, modified, changed, .. } = *metadata;
-        // A directory's contents answer for themselves.
+        // A directory's size and times are left out, since each entry in it is checked by itself.
         let contents =
             (kind != Kind::Directory).then_some((size, modified, with_ctime.then_some(changed)));
         let identity = self.has_lasting_inode(metadata).then_some(identity);

@@ -62,7 +62,7 @@ impl Mover<'_> {
                 });
                 Ok(None)
             }
-            // Beside another filesystem, these are how object mounts say that they cannot rename.
+            // EXDEV means another filesystem. With the others, object mounts refuse to rename.
             Err(Errno::XDEV | Errno::NOSYS | Errno::OPNOTSUPP | Errno::MFILE)
                 if !self.options.rename_only && !self.options.exchange =>
             {
