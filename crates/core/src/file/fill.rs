@@ -15,6 +15,7 @@ use crate::sys;
 
 /// Finds other processes that can copy some of a large file's ranges.
 pub trait FindHelpers: Sync {
+    /// The processes that would help to copy `input` to `output`, or `None` to copy it alone.
     fn helpers<'a>(
         &'a self,
         engine: &'a Engine<'a>,
