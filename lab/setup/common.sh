@@ -32,6 +32,7 @@ need_pip() {
     if [[ ! -x $LAB_CACHE/venv/bin/pip ]]; then
         python3 -c 'import ensurepip' 2>/dev/null || need_apt python3-venv
         python3 -m venv "$LAB_CACHE/venv"
+        hash -r # Or the shell keeps running the system's python3.
     fi
     "$LAB_CACHE/venv/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
