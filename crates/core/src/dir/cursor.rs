@@ -32,6 +32,22 @@ impl Cursor {
         *lock(&self.0) = Some(0);
     }
 
+    /// Reads the first names and goes back, so that the client keeps the listing that follows.
+    ///
+    /// A listing moves the directory's access time, which an NFS 4 server may count as a change.
+    /// The client would notice that at the first removal, and then look each name up again. A
+    /// second listing moves nothing.
+    pub fn settle_access_time(&self, dir: BorrowedFd<'_>) -> sys::Result<()> {
+        let mut names = 0;
+        sys::list(dir, |_| names += 1)?;
+        self.rewind();
+        // This costs two requests, and saves one for each name.
+        if names > 3 {
+            sys::stat_uncached(dir, c"", true)?;
+        }
+        Ok(())
+    }
+
     /// Lists about `most_memory` bytes' worth of names, and says whether more may follow.
     pub fn read(
         &self,

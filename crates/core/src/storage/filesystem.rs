@@ -149,11 +149,15 @@ impl Filesystem {
         self == Self::Fuse
     }
 
-    /// Whether removing a name that was just listed costs a lookup under the directory's lock.
-    /// CephFS forgets its listing at the first removal, and NFS caches only the first few names of
-    /// one.
+    /// Whether removing a name that was just listed may cost a lookup under the directory's lock.
+    /// CephFS forgets its listing at the first removal, and NFS when another mount removes a name.
     pub fn looks_up_to_remove(self) -> bool {
         matches!(self, Self::Fuse | Self::Ceph | Self::Nfs)
+    }
+
+    /// Whether the client may take a directory's new access time for a change of its names.
+    pub fn listing_may_count_as_change(self) -> bool {
+        self == Self::Nfs
     }
 
     /// Whether a file may be written out of order. Object stores behind FUSE refuse that, and

@@ -17,6 +17,7 @@ use crate::metadata::{Identity, Kind, Metadata};
 use crate::ops::operands::any_nested;
 use crate::policy::{Event, Policy};
 use crate::run::{Run, Settings};
+use crate::storage::Filesystem;
 use crate::sys::{self, Errno};
 use crate::tree::{Leave, Listed, Portable, Visit, Visitor};
 
@@ -274,6 +275,18 @@ impl Remover<'_> {
         Ok(())
     }
 
+    fn read_names(
+        &self,
+        Directory { dir, cursor, .. }: &Directory,
+    ) -> sys::Result<(Listing, bool)> {
+        let (open, filesystem) = (self.engine.dirs.get(dir)?, dir.mount().map(|it| it.filesystem));
+        if filesystem.is_some_and(Filesystem::listing_may_count_as_change) && cursor.is_at_start() {
+            cursor.settle_access_time(open.fd())?;
+        }
+        let on_disk = filesystem.is_some_and(Filesystem::is_on_disk);
+        cursor.read(open.fd(), LIST_FIRST, if on_disk { Order::InodeIfMany } else { Order::Listed })
+    }
+
     fn finish(&self, directory: &Directory, complete: bool) -> Result<Leave> {
         let dirs = &self.engine.dirs;
         // NFS cannot remove a directory cleanly while this client has it open.
@@ -335,10 +348,7 @@ impl Visitor for Remover<'_> {
     }
 
     fn list(&self, directory: &Directory) -> Listed {
-        let on_disk = directory.dir.mount().is_some_and(|mount| mount.filesystem.is_on_disk());
-        let order = if on_disk { Order::InodeIfMany } else { Order::Listed };
-        let open = self.engine.dirs.get(&directory.dir);
-        match open.and_then(|open| directory.cursor.read(open.fd(), LIST_FIRST, order)) {
+        match self.read_names(directory) {
             Ok((names, more)) => Listed { names, more, failed: false },
             // Something else has removed it.
             Err(Errno::NOENT) => Listed::default(),
