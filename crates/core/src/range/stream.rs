@@ -28,6 +28,9 @@ impl Transfer<'_> {
             return self.stream(range, buffer);
         }
         sys::advise_sequential(self.files.source);
+        if self.files.route.source.reads_best_in_order() {
+            return self.stream(range, buffer);
+        }
         if !self.files.route.takes_scattered_writes {
             return self.stream_reading_ahead(range, buffer);
         }

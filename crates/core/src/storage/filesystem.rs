@@ -160,6 +160,12 @@ impl Filesystem {
         self == Self::Nfs
     }
 
+    /// Whether a large file is read best from start to end. Reads in parallel defeat the SMB
+    /// client's read-ahead, which asks for mebibytes at a time.
+    pub fn reads_best_in_order(self) -> bool {
+        self == Self::Smb
+    }
+
     /// Whether a file may be written out of order. Object stores behind FUSE refuse that, and
     /// FAT and SMB fill the gaps with zeros first.
     pub fn takes_scattered_writes(self) -> bool {
