@@ -46,6 +46,7 @@ pub enum Feature {
     Rename,
     /// A directory with files in it can be renamed.
     DirectoryRename,
+    // This one stays last, for `COUNT`.
     /// A file can be opened again and written at any offset.
     RandomWrites,
 }
