@@ -57,7 +57,7 @@ pub struct Entry<'a> {
 impl UnwindSafe for Entry<'_> {}
 impl RefUnwindSafe for Entry<'_> {}
 
-impl fmt::Debug for Entry<'_> {
+impl<'a> fmt::Debug for Entry<'a> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Entry").field(&self.path()).finish()
     }

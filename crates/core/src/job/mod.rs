@@ -1,8 +1,9 @@
 //! The public API: a [`Job`] holds the settings, and each operation is one of its methods.
 
-mod files;
+// First, so that the documentation starts with `Job::new`.
 mod settings;
-mod trees;
 
-pub use files::move_range;
+mod operations;
+
+pub use operations::move_range;
 pub use settings::Job;

@@ -14,17 +14,23 @@ use crate::run::Settings;
 ///
 /// Each operation blocks until it is done, leaves no thread behind, and changes no setting of the
 /// process. One `Job` can run any number of operations, also at the same time.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 #[must_use]
 pub struct Job<'a> {
     pub(crate) settings: Settings<'a>,
     pub(crate) peers: Option<&'a dyn Peers>,
 }
 
+impl Default for Job<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl<'a> Job<'a> {
     /// A job that adapts its concurrency, takes every entry and overwrites what exists.
     pub fn new() -> Self {
-        Self::default()
+        Self { settings: Settings::default(), peers: None }
     }
 
     /// Fixes how many entries, and how many ranges of large files, are worked on at once.
