@@ -5,19 +5,23 @@ from pathlib import Path
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/benchmarks.md"
 LABELS = {
-    "nas-upload": "To network storage",
-    "nas-download": "From network storage",
-    "nas-within": "Within network storage",
-    "nas-nested": "Nested folders, to network storage",
-    "nas-archive": "With attributes, to network storage",
-    "nas-remove": "Removal on network storage",
-    "nas-big-file": "One large file from network storage",
-    "nas-flat": "One folder on network storage",
-    "ext4-cold": "Local ext4, cold cache",
-    "ext4-archive": "Local ext4, with attributes",
-    "ext4-copy": "Local ext4",
-    "xfs-copy": "Local XFS",
-    "ext4-remove": "Removal on local ext4",
+    "nfs4.2 flat-copy": "NFS 4.2: copy one large directory",
+    "nfs4.2 flat-user-copy": "The same, without the right to mount",
+    "nfs4.2 flat-remove": "NFS 4.2: remove it, with --mounts=16",
+    "nfs4.2 tree-archive": "NFS 4.2: upload a tree with -a",
+    "nfs4.2 tree-download": "NFS 4.2: download a tree",
+    "nfs4.2 tree-idle": "NFS 4.2: sync with nothing to do",
+    "nfs4.2 big-upload": "NFS 4.2: upload one large file",
+    "nfs4.2 big-download": "NFS 4.2: download one large file",
+    "smb tree-archive": "SMB: upload a tree with -a",
+    "smb tree-sync": "SMB: upload a tree with sync",
+    "smb tree-download": "SMB: download a tree",
+    "ext4-cold": "Local ext4: copy, cold cache",
+    "ext4-copy": "Local ext4: copy",
+    "ext4-remove": "Local ext4: remove",
+    "xfs-copy": "Local XFS: copy",
+    "nas-upload": "FUSE stand-in: upload a tree",
+    "nas-download": "FUSE stand-in: download a tree",
 }
 WIDTH, LEFT, TOP, ROW = 760, 270, 44, 22
 
