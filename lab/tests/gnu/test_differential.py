@@ -59,9 +59,9 @@ def listed_difference(scene, gnu, ours):
     move_fails, parents = scene.tool == "mv" and both_fail, "--parents" in scene.flags
     strips = scene.tool == "mv" and "--strip-trailing-slashes" in scene.flags
     rules = {
-        "A folder into itself": both_fail and says(ours, "into itself|subdirectory of itself"),
+        "A directory into itself": both_fail and says(ours, "into itself|subdirectory of itself"),
         "A failed exchange": both_fail and same_tree and says(gnu, "cannot exchange"),
-        "A slash after a non-folder": has_slash_after_non_directory(scene)
+        "A slash after a non-directory": has_slash_after_non_directory(scene)
         and (ours.status == 1 and same_tree or strips),
         "A failed move": move_fails
         and (
