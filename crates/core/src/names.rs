@@ -37,6 +37,15 @@ pub(crate) fn staged_name(mark: char, name: &[u8], suffix: &str) -> CString {
     CString::new(format!("{mark}{STAGED}{:016x}.{suffix}", hash(name))).unwrap_or_default()
 }
 
+/// A name for a trial. The next sync removes it, should this process be killed before it can.
+pub(crate) fn scratch_name() -> CString {
+    staged_name('.', b"", &random_digits())
+}
+
+pub(crate) fn is_scratch_name(name: &CStr) -> bool {
+    staged_for(name) == Some(hash(b""))
+}
+
 /// The hash of the name that `name` is staged for, or `None` if it is no staged name.
 pub(crate) fn staged_for(name: &CStr) -> Option<u64> {
     let [b'.' | b'_', rest @ ..] = name.to_bytes() else { return None };

@@ -358,6 +358,15 @@ fn leftovers_go_without_delete_and_nothing_else_does() {
 }
 
 #[test]
+fn a_trials_directory_goes_too_unless_it_holds_more_than_a_trial_makes() {
+    let [empty, used, full] = [1, 2, 3].map(|n| format!(".offcopy-sync1-cbf29ce484222325.{n:016}"));
+    let left = [format!("{empty}/"), format!("{used}/a"), format!("{full}/a"), format!("{full}/b")];
+    let trees = Trees::new(&[], &left.each_ref().map(String::as_str));
+    assert_eq!(trees.sync(&SyncOptions::new()).deleted, 0);
+    assert_eq!(trees.copied(), [&*full, &left[2], &left[3]]);
+}
+
+#[test]
 fn a_policy_can_spare_entries_from_replacement_and_deletion() {
     struct Careful;
     impl Policy for Careful {

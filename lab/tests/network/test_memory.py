@@ -10,15 +10,15 @@ FILES = 128
 def large(booted):
     """Files that are large enough for large buffers, and mostly holes to spare the emulator."""
     booted.run(f"""
-        mkdir /run/large /run/cgroup; cd /run/large
+        mkdir /run/large; cd /run/large
         mkdir {{1..{FILES}}}
         head -c 1100K /dev/urandom | tee {{1..{FILES}}}/file >/dev/null
         truncate -s 16M */file
-        mount -t cgroup2 none /run/cgroup
-        echo +memory >/run/cgroup/cgroup.subtree_control
+        mount -t cgroup2 none /sys/fs/cgroup
+        echo +memory >/sys/fs/cgroup/cgroup.subtree_control
     """)
     yield "/run/large"
-    booted.run("rm -r /run/large; umount /run/cgroup")
+    booted.run("rm -r /run/large; umount /sys/fs/cgroup")
 
 
 # With -j the job has at once as many workers as it grows to in a long run.
@@ -27,7 +27,7 @@ def large(booted):
 )
 def test_a_job_ends_well_in_64_mebibytes(nfs, large, delay, command):
     here = nfs("xfs")
-    group = f"/run/cgroup/{here.outside.name}"
+    group = f"/sys/fs/cgroup/{here.outside.name}"
     here.guest.run(f"mkdir {group}; echo 64M >{group}/memory.max")
     delay(100)
     done = here.attempt(f"echo $$ >{group}/cgroup.procs; /run/offcopy {command} {large} copy")

@@ -289,7 +289,7 @@ impl<'a> Writer<'a> {
         let fill = || self.filler().fill(original.contents, (&output, target), scratch);
         match (!self.attributes_only).then(fill).transpose() {
             Ok(bytes) => self.finish(original, (output, target), (initial, bytes), scratch),
-            Err(error) => Err(abandon(original, output, initial, error)),
+            Err(error) => Err(abandon(output, initial, spoils(original, &error), error)),
         }
     }
 
@@ -328,7 +328,9 @@ impl<'a> Writer<'a> {
         };
         let written = match check() {
             Ok(written) => written,
-            Err(error) => return Err(abandon(original, output, initial, error)),
+            Err(error) => {
+                return Err(abandon(output, initial, fails_check(original, &error), error));
+            }
         };
         let mut named = target.subject(attributes, initial);
         if existing.is_some() {
@@ -354,7 +356,7 @@ impl<'a> Writer<'a> {
             if let Some(written) = written {
                 verify(engine, (entry, &written), original.contents, &mut scratch.buffer)
                     .inspect_err(|error| {
-                        _ = spoils(original, error).then(|| discard(entry, existing))
+                        _ = fails_check(original, error).then(|| discard(entry, existing))
                     })?;
             }
             complete &= attributes.apply_times(run, named);
@@ -381,8 +383,7 @@ impl<'a> Writer<'a> {
 }
 
 /// Whether a copy that has met `error` must go. What could be read from a failing source is worth
-/// having, and so is a copy that merely could not be checked. The start of a file that was cut off
-/// would only pass for a newer copy.
+/// having. The start of a file that was cut off would only pass for a newer copy.
 fn spoils(original: Original<'_>, error: &Error) -> bool {
     if *error.cause() == Cause::Stopped {
         return !original.is_resumable;
@@ -393,13 +394,15 @@ fn spoils(original: Original<'_>, error: &Error) -> bool {
         || means_full(error)
 }
 
-fn abandon(
-    original: Original<'_>,
-    output: Output<'_>,
-    initial: InitialMode,
-    error: Error,
-) -> Error {
-    if spoils(original, &error) {
+/// The same for an error in checking a whole copy. One that cannot be read back goes. One whose
+/// check could not begin stays, since it may be the only one, as from a pipe.
+fn fails_check(original: Original<'_>, error: &Error) -> bool {
+    spoils(original, error)
+        || error.operation() != Operation::Verify && *error.cause() != Cause::Stopped
+}
+
+fn abandon(output: Output<'_>, initial: InitialMode, is_spoilt: bool, error: Error) -> Error {
+    if is_spoilt {
         output.discard();
     } else if initial.early != 0 {
         // A copy that is left without its attributes will not stay behind a private directory.

@@ -1,14 +1,19 @@
 //! Names that exist only for the length of a trial.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use crate::names::{random_digits, staged_name, temporary_name};
+use crate::metadata::Metadata;
+use crate::names::scratch_name;
 use crate::sys::{self, Errno, Inode, OFlags};
 
-/// A name that the next sync removes, should this process be killed before it can.
-pub(super) fn scratch_name() -> CString {
-    staged_name('.', b"", &random_digits())
+/// Gives the owner back the `rights` that a umask or a default ACL has taken from a new entry.
+/// Without them a trial would be refused, and the mount would get the blame.
+fn restore_rights(inode: Inode<'_>, made: sys::Result<Metadata>, rights: u32) {
+    if made.is_ok_and(|made| made.mode & rights != rights) {
+        // A mount that keeps no modes refuses this.
+        let _ = inode.set_mode(rights);
+    }
 }
 
 /// Runs `trial`, and then gives `dir` back the times that it had.
@@ -33,6 +38,7 @@ pub(crate) fn with_scratch_file<T>(
     keeping_times(dir, || {
         let name = scratch_name();
         let file = sys::create(dir, &name, OFlags::WRONLY | OFlags::EXCL, 0o600)?;
+        restore_rights(Inode::Open(file.as_fd()), sys::stat(file.as_fd()), 0o600);
         // rclone makes an empty file only some time after it is closed, and so perhaps after it is
         // removed. A full disk may refuse the byte, and still allows most trials.
         let _ = sys::write(file.as_fd(), b"\n");
@@ -47,12 +53,14 @@ pub(super) fn with_scratch_directory<T>(
     trial: impl FnOnce(&CStr, BorrowedFd<'_>) -> sys::Result<T>,
 ) -> sys::Result<T> {
     keeping_times(dir, || {
-        let name = temporary_name('.');
+        let name = scratch_name();
         match sys::make_directory(dir, &name, 0o700) {
             // The name is random, so this means that the reply was lost.
             Err(Errno::EXIST) => {}
             made => made?,
         }
+        let made = Inode::Named { dir, name: &name, follow: false };
+        restore_rights(made, sys::stat_at(dir, &name, false), 0o700);
         let opened = sys::open(dir, &name, OFlags::DIRECTORY | OFlags::NOFOLLOW);
         let outcome = opened.and_then(|inner| trial(&name, inner.as_fd()));
         gone(sys::remove_directory(dir, &name)).and(outcome)

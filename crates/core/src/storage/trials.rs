@@ -6,9 +6,10 @@
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use super::scratch::{remove, scratch_name, with_scratch_directory, with_scratch_file};
+use super::scratch::{remove, with_scratch_directory, with_scratch_file};
 use crate::feature::Feature;
 use crate::metadata::{Kind, Metadata, Timestamp};
+use crate::names::scratch_name;
 use crate::sys::{self, Errno, Inode, OFlags, RenameFlags};
 use crate::times::{is_same_time, step_of};
 use crate::xattrs::{ACCESS_ACL, LABEL, NFS4_ACL, ZFS_ACL};

@@ -11,7 +11,7 @@ use crate::error::{Operation, Result};
 use crate::listing::Listing;
 use crate::lock::lock;
 use crate::metadata::Kind;
-use crate::names::{Index, folded_hash, hash, is_for_resuming, staged_for};
+use crate::names::{Index, folded_hash, hash, is_for_resuming, is_scratch_name, staged_for};
 use crate::ops::operands::{FOLDED, folded_error};
 use crate::ops::pair::{folded_names, list_both, union};
 use crate::storage::Spelling;
@@ -161,7 +161,8 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
     ) -> Listing {
         let mut useless = Listing::default();
         let staged = present.iter().filter_map(|(name, kind)| {
-            Some((name, staged_for(name).filter(|_| kind != Some(Kind::Directory))?))
+            let is_ours = |_: &_| kind != Some(Kind::Directory) || is_scratch_name(name);
+            Some((name, staged_for(name).filter(is_ours)?))
         });
         let staged: Vec<_> = staged.collect();
         if staged.is_empty() || self.options.dry_run {

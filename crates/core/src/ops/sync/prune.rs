@@ -13,7 +13,7 @@ use crate::dir::{Turn, queue_limit};
 use crate::end::{At, Destination, Removal, Source};
 use crate::error::{Cause, Operation, Result};
 use crate::metadata::{Kind, Metadata};
-use crate::names::staged_for;
+use crate::names::{is_scratch_name, staged_for};
 use crate::ops::pair::TreePath;
 use crate::sys::Errno;
 use crate::tree::{Leave, Visit};
@@ -39,7 +39,7 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             return Ok(Visit::Done);
         };
         if staged_for(name).is_some() {
-            return self.destination.remove(at, Kind::File, turn).map(|_| Visit::Done);
+            return self.remove_leftover(at, turn).map(|_| Visit::Done);
         }
         let Some(existing) = self.existing(item)? else { return Ok(Visit::Done) };
         let passes = |kind| pair.path.passes(&self.options.filter, name, kind);
@@ -63,6 +63,23 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             // What is spared is no flaw in the directory above.
             _ => Visit::Done,
         })
+    }
+
+    /// Removes what an interrupted run has left: a file, or a trial's directory and its one file.
+    fn remove_leftover(&self, at: At<'_, D::Dir>, turn: &mut Turn<'_>) -> Result<Removal> {
+        let destination = self.destination;
+        let found = is_scratch_name(at.name).then(|| destination.metadata(at)).transpose()?;
+        let Some(found) = found.flatten().filter(Metadata::is_dir) else {
+            return destination.remove(at, Kind::File, turn);
+        };
+        let (dir, _) = destination.enter_to_change(at, &found, true)?;
+        let names = destination.list(&dir, &mut || ())?;
+        if names.len() == 1 {
+            let file = At { dir: &dir, name: names.get(0).0 };
+            destination.remove(file, Kind::File, &mut Turn::alone())?;
+        }
+        destination.leave(&dir);
+        destination.remove(at, Kind::Directory, turn)
     }
 
     /// Deletes an entry of a directory that is being deleted, unless it is excluded.
