@@ -144,7 +144,7 @@ impl Dirs {
                 _ => break OpenDir { dir: Arc::clone(nearest), fd },
             }
         };
-        for dir in closed.into_iter().rev() {
+        for (distance, dir) in closed.into_iter().enumerate().rev() {
             // Where numbers are made up, a directory gets a new one once the kernel forgets it.
             let reopen = |name| match self.open_any((open.fd(), name), dir.follows())? {
                 fd if dir.has_lasting_inodes() => verified(dir, fd),
@@ -154,7 +154,12 @@ impl Dirs {
                 (Err(Errno::NOENT), Some(final_name)) => reopen(final_name),
                 (result, _) => result,
             };
-            open = self.keep(dir, fd?);
+            // Keeping the whole way open would close the other tree of a copy, whose turn is next.
+            // These few are enough to make the way to any ancestor short.
+            open = match distance == 0 || distance.is_power_of_two() {
+                true => self.keep(dir, fd?),
+                false => OpenDir { dir: Arc::clone(dir), fd: Some(Arc::new(fd?)) },
+            };
         }
         Ok(open)
     }

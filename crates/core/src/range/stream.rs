@@ -28,14 +28,18 @@ impl Transfer<'_> {
             return self.stream(range, buffer);
         }
         sys::advise_sequential(self.files.source);
-        if self.files.route.source.reads_best_in_order() {
+        let route = self.files.route;
+        // A server's data is still fetched in parallel, which gains more than ordered writes do.
+        let waits_for_writes =
+            !route.source.is_remote() && route.destination.writes_best_in_order();
+        if route.source.reads_best_in_order() || waits_for_writes {
             return self.stream(range, buffer);
         }
-        if !self.files.route.takes_scattered_writes {
+        if !route.takes_scattered_writes {
             return self.stream_reading_ahead(range, buffer);
         }
         let copy = |piece, buffer: &mut Buffer| self.stream(piece, buffer);
-        self.flow.streams(self.run, self.files.route).spread(range, PIECE, buffer, copy)
+        self.flow.streams(self.run, route).spread(range, PIECE, buffer, copy)
     }
 
     /// Writes in order, while the page cache fetches what comes next.

@@ -166,6 +166,12 @@ impl Filesystem {
         self == Self::Smb
     }
 
+    /// Whether a large file is written best from start to end. The CephFS client takes one writer
+    /// to a file at a time, and sends what is cached in parallel by itself.
+    pub fn writes_best_in_order(self) -> bool {
+        self == Self::Ceph
+    }
+
     /// Whether a file may be written out of order. Object stores behind FUSE refuse that, and
     /// FAT and SMB fill the gaps with zeros first.
     pub fn takes_scattered_writes(self) -> bool {
