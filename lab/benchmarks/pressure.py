@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from labkit.storage import filesystem, run
+from labkit.trees import chain
 
 # What was measured, its cost or None if the command failed, and the limit.
 Finding = tuple[str, float | None, float]
@@ -27,16 +28,6 @@ def projects(root: Path, count: int) -> Path:
         (data := root / f"project{number}/data").mkdir(parents=True)
         for file in range(100):
             (data / f"measurement-{file:04}.csv").write_text("1")
-    return root
-
-
-def chain(root: Path, depth: int) -> Path:
-    root.mkdir()
-    with contextlib.chdir(root):
-        for _ in range(depth):
-            os.mkdir("d")
-            os.chdir("d")
-            os.mknod("f")
     return root
 
 

@@ -1,5 +1,6 @@
 """The trees that benchmarks and tests copy."""
 
+import contextlib
 import os
 import random
 from pathlib import Path
@@ -54,3 +55,14 @@ def empty_files(root: Path, files: int, folders: int) -> None:
         for number in range(files // folders):
             os.mknod(f"f{number:07}.bin", dir_fd=parent)
         os.close(parent)
+
+
+def chain(root: Path, depth: int) -> Path:
+    """Directories within each other, with a file in each."""
+    root.mkdir()
+    with contextlib.chdir(root):
+        for _ in range(depth):
+            os.mkdir("d")
+            os.chdir("d")
+            os.mknod("f")
+    return root

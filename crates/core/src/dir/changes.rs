@@ -11,6 +11,10 @@ use super::{Dirs, LocalEntry, Turn};
 use crate::metadata::Metadata;
 use crate::sys::{self, Errno, RenameFlags};
 
+/// The kernel visits every ancestor of an entry that is renamed. Past this depth that takes longer
+/// than to link and unlink it, and would make a deep tree take quadratic time.
+const DEEPEST_RENAME: usize = 1000;
+
 /// What stands in for `RENAME_NOREPLACE`, which NFS, CephFS and Gluster lack.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Guard {
@@ -77,7 +81,8 @@ impl LocalEntry<'_> {
         guard: Guard,
     ) -> sys::Result<()> {
         let lacks_flag = to.parent.dir.mount().map(|mount| &mount.lacks_no_replace);
-        if !lacks_flag.is_some_and(|lacks| lacks.load(Relaxed)) {
+        let is_deep = to.depth() > DEEPEST_RENAME;
+        if !is_deep && !lacks_flag.is_some_and(|lacks| lacks.load(Relaxed)) {
             match self.rename_with(own, to, RenameFlags::NOREPLACE) {
                 Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => {}
                 result => return result,
@@ -85,7 +90,7 @@ impl LocalEntry<'_> {
             lacks_flag.inspect(|lacks| lacks.store(true, Relaxed));
         }
         // Directories cannot be linked, and some filesystems link nothing.
-        if guard == Guard::Link && !own.is_dir() && self.link_as(to, false).is_ok() {
+        if (is_deep || guard == Guard::Link) && !own.is_dir() && self.link_as(to, false).is_ok() {
             return self.unlink().or_else(|errno| match self.look() {
                 Err(Errno::NOENT) => Ok(()),
                 Ok(_) => to.unlink().and(Err(errno)),
