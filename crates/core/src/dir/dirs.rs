@@ -156,7 +156,8 @@ impl Dirs {
             };
             // Keeping the whole way open would close the other tree of a copy, whose turn is next.
             // These few are enough to make the way to any ancestor short.
-            open = match distance == 0 || distance.is_power_of_two() {
+            let has_room = || (distance.ilog2() as usize) < self.most_open / 8;
+            open = match distance == 0 || distance.is_power_of_two() && has_room() {
                 true => self.keep(dir, fd?),
                 false => OpenDir { dir: Arc::clone(dir), fd: Some(Arc::new(fd?)) },
             };
