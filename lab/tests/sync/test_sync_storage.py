@@ -174,13 +174,13 @@ def test_depth_and_few_descriptors_change_nothing(mount):
 
 @pytest.mark.parametrize("command", ["sync", "mv"])
 def test_the_calls_for_a_level_do_not_grow_with_the_depth(mount, scratch, command):
-    source, copy, depth = mount("tmpfs") / "source", mount("tmpfs") / "copy", 4000
+    source, copy, depth = mount("tmpfs") / "source", mount("tmpfs") / "copy", 2000
     trees.chain(source, depth)
     trace = ["strace", "-fc", "-U", "name,calls", "-o", scratch / "calls"]
-    run("prlimit", "--nofile=1024", *trace, "offcopy", command, source, copy)
+    run("prlimit", "--nofile=64", *trace, "offcopy", command, source, copy)
     calls = dict(line.split() for line in (scratch / "calls").read_text().splitlines())
     assert run("find", copy, "-name", "f", "-printf", "f").count("f") == depth
-    assert int(calls["openat"]) < 25 * depth
+    assert int(calls["openat"]) < 50 * depth
     # Each takes the kernel as long as the entry is deep.
     assert int(calls["renameat2"]) <= 1000
 

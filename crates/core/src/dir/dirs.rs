@@ -225,3 +225,26 @@ fn shed(open: &mut VecDeque<Weak<Dir>>, keep: usize) {
         !closed
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dir::c_path;
+
+    #[test]
+    fn reopening_a_deep_directory_leaves_the_other_tree_open() {
+        let scratch = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(scratch.path().join("d/".repeat(300))).unwrap();
+        let dirs = Dirs { most_open: 64, ..Dirs::new(Arc::default(), ExtraMounts::Never) };
+        let path = c_path(scratch.path(), Operation::List).unwrap();
+        let open_top = || dirs.open(dirs.working().entry(&path), false).unwrap().0;
+        let deepest = (0..300)
+            .fold(open_top(), |above, _| dirs.open(above.entry(c"d"), false).unwrap().0)
+            .dir;
+        shed(&mut lock(&dirs.open), 0);
+        let other = open_top().dir;
+        dirs.get(&deepest).unwrap();
+        assert!(lock(&other.fd).is_some());
+        assert!(lock(&deepest.parent().unwrap().fd).is_some());
+    }
+}
