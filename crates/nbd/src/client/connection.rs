@@ -5,7 +5,6 @@
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -80,7 +79,8 @@ impl Connection {
         self.replies.recycle(buffer);
     }
 
-    /// Sends a request for less than 4 GiB, and returns its cookie.
+    /// Sends a request for less than 4 GiB, and returns its cookie. The data is copied: with
+    /// `sendfile`, a server on this host took twice as long to receive it.
     pub fn send(
         &mut self,
         command: u16,
@@ -91,36 +91,6 @@ impl Connection {
         let request = self.register(command, flags, range);
         let was_in_sync = std::mem::replace(&mut self.in_sync, false);
         self.send_bytes(&request.encode(), data)?;
-        self.in_sync = was_in_sync;
-        Ok(request.cookie)
-    }
-
-    /// Sends a write of `data`, which has just been read from the same `range` of `file`. Without
-    /// TLS the socket gets the file's cached pages, which saves allocating and filling new ones.
-    pub fn write_cached(
-        &mut self,
-        flags: u16,
-        range: Range<u64>,
-        data: &[u8],
-        file: BorrowedFd<'_>,
-    ) -> Result<u64> {
-        if self.stream.is_encrypted() {
-            return self.send(command::WRITE, flags, range, data);
-        }
-        let request = self.register(command::WRITE, flags, range.clone());
-        let was_in_sync = std::mem::replace(&mut self.in_sync, false);
-        self.send_bytes(&request.encode(), &[])?;
-        let mut at = range.start;
-        while at < range.end {
-            let left = (range.end - at) as usize;
-            match rustix::fs::sendfile(&self.stream, file, Some(&mut at), left) {
-                Ok(1..) => {}
-                Err(Errno::AGAIN | Errno::INTR) => self.wait_to_send()?,
-                // The rest comes from memory, which also reports a connection that has failed.
-                Ok(0) | Err(_) => break,
-            }
-        }
-        self.send_bytes(&[], &data[(at - range.start) as usize..])?;
         self.in_sync = was_in_sync;
         Ok(request.cookie)
     }

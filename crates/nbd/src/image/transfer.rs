@@ -78,11 +78,10 @@ impl<'a> Transfer<'a> {
         let destination = to.capabilities();
         let source_block = source.as_ref().map_or(1, |source| source.capabilities().block);
         let block = BLOCK.max(source_block).max(destination.block);
-        let file = source.as_ref().and_then(|source| source.cached_file());
         let mut transfer = Self {
             run,
             sources: source.into_iter().collect(),
-            writers: vec![Writer::new(run, to, block, file)],
+            writers: vec![Writer::new(run, to, block)],
             destination,
             contents,
             block,
@@ -126,9 +125,8 @@ impl<'a> Transfer<'a> {
         };
         std::thread::scope(|scope| (1..wanted).for_each(|_| _ = sys::spawn(scope, open)));
         for (source, destination) in std::mem::take(&mut *lock(&opened)) {
-            let file = source.as_ref().and_then(|source| source.cached_file());
             self.sources.extend(source);
-            self.writers.push(Writer::new(self.run, destination, self.block, file));
+            self.writers.push(Writer::new(self.run, destination, self.block));
         }
         self.set_depths();
     }

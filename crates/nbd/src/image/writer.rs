@@ -6,7 +6,7 @@ use super::channel::{BoxedChannel, PendingRead, REQUEST};
 use super::map::{Ranges, outside};
 use super::options::Zeroing;
 use super::run::{Result, Run};
-use crate::disk::{Disk, ZEROS, is_zero, pieces};
+use crate::disk::{ZEROS, is_zero, pieces};
 
 /// Where zeroing is no faster than writing, a hole up to this size is not worth a request.
 const SMALL_HOLE: u64 = 32 << 10;
@@ -62,8 +62,6 @@ pub struct Writer<'a> {
     run: &'a Run<'a>,
     pub channel: BoxedChannel<'a>,
     block: u64,
-    /// The source, if its cached pages can be sent in place of the data.
-    source: Option<&'a Disk>,
     /// Zeros that are held back, so that those that follow can join their request.
     pending: Range<u64>,
     /// How many requests for zeros have been made.
@@ -71,13 +69,8 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(
-        run: &'a Run<'a>,
-        channel: BoxedChannel<'a>,
-        block: u64,
-        source: Option<&'a Disk>,
-    ) -> Self {
-        Self { run, channel, block, source, pending: 0..0, holes_zeroed: 0 }
+    pub fn new(run: &'a Run<'a>, channel: BoxedChannel<'a>, block: u64) -> Self {
+        Self { run, channel, block, pending: 0..0, holes_zeroed: 0 }
     }
 
     /// Like [`put`](Self::put), but skips the blocks that `old`, a read of the destination, finds
@@ -143,10 +136,7 @@ impl<'a> Writer<'a> {
     fn write(&mut self, bytes: &[u8], offset: u64, zeros: u64, state: &RegionState) -> Result<()> {
         if !bytes.is_empty() {
             self.finish_zeros(state)?;
-            match self.source.filter(|_| zeros == 0) {
-                Some(file) => self.channel.write_cached(bytes, offset, file)?,
-                None => self.channel.write(bytes, offset)?,
-            }
+            self.channel.write(bytes, offset)?;
             self.run.count(|counters| {
                 counters.data += bytes.len() as u64 - zeros;
                 counters.zeros.written += zeros;

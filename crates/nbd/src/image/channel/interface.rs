@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::disk::{Disk, Extent};
+use crate::disk::Extent;
 use crate::image::run::Result;
 
 /// The bytes in a read or a write. Servers overlap requests, not the parts of one, and this much
@@ -68,11 +68,6 @@ pub trait Channel<'a>: Send + Sync {
         Ok(None)
     }
 
-    /// The file behind this channel, if what has just been read from it lies in the page cache.
-    fn cached_file(&self) -> Option<&'a Disk> {
-        None
-    }
-
     /// The bytes stay until the next read.
     fn finish_read(&mut self, read: PendingRead) -> Result<&[u8]>;
 
@@ -82,11 +77,6 @@ pub trait Channel<'a>: Send + Sync {
     }
 
     fn write(&mut self, data: &[u8], offset: u64) -> Result<()>;
-
-    /// Like [`write`](Self::write), for data that `file` has cached at the same offset.
-    fn write_cached(&mut self, data: &[u8], offset: u64, _file: &Disk) -> Result<()> {
-        self.write(data, offset)
-    }
 
     /// Zeroes as much of the start of `range` as suits one request, and returns where that ends.
     fn zero(&mut self, range: Range<u64>) -> Result<u64>;

@@ -77,10 +77,6 @@ impl<'a> Channel<'a> for Local<'a> {
             .during(Operation::Read, self.name)
     }
 
-    fn cached_file(&self) -> Option<&'a Disk> {
-        Some(self.disk).filter(|disk| disk.is_local)
-    }
-
     fn finish_read(&mut self, PendingRead { range, .. }: PendingRead) -> Result<&[u8]> {
         let data = self.buffer.first((range.end - range.start) as usize);
         let data = data.during(Operation::Read, self.name)?;

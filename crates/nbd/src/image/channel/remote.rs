@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,7 @@ use rustix::io::Errno;
 use super::interface::{BoxedChannel, Capabilities, Channel, PendingRead, REGION, REQUEST};
 use super::zero_length::ZeroLength;
 use crate::client::Connection;
-use crate::disk::{Disk, Extent, ZEROS, pieces};
+use crate::disk::{Extent, ZEROS, pieces};
 use crate::fault::{During, Fault};
 use crate::image::run::{Result, Run};
 use crate::wire::handshake::offers;
@@ -28,9 +27,6 @@ const SLOWEST_FLUSH: u64 = 8 << 20;
 const LARGEST_CACHE: u64 = 8 << 30;
 /// A server at its limit of clients may leave a further one waiting for ever.
 const FURTHER_HANDSHAKE: Duration = Duration::from_millis(500);
-
-/// Below this, copying the data costs less than a second system call.
-const SENDFILE_FROM: usize = 32 << 10;
 
 pub struct Nbd<'a> {
     run: &'a Run<'a>,
@@ -195,21 +191,6 @@ impl<'a> Nbd<'a> {
         }
     }
 
-    fn send_writes(&mut self, data: &[u8], mut offset: u64, file: Option<&Disk>) -> Result<()> {
-        for part in data.chunks(self.longest_payload() as usize) {
-            self.make_room()?;
-            let (flags, range) = (self.write_flags(), offset..offset + part.len() as u64);
-            offset = range.end;
-            let sent = match file.filter(|_| part.len() >= SENDFILE_FROM) {
-                Some(file) => self.connection.write_cached(flags, range, part, file.as_fd()),
-                None => self.connection.send(command::WRITE, flags, range, part),
-            };
-            sent.during(Operation::Write, self.name)?;
-            self.changes += 1;
-        }
-        Ok(())
-    }
-
     fn take_read(&mut self, cookie: u64) -> Result<Vec<u8>> {
         let done = self
             .connection
@@ -318,12 +299,16 @@ impl<'a> Channel<'a> for Nbd<'a> {
         Ok(&self.last_read)
     }
 
-    fn write(&mut self, data: &[u8], offset: u64) -> Result<()> {
-        self.send_writes(data, offset, None)
-    }
-
-    fn write_cached(&mut self, data: &[u8], offset: u64, file: &Disk) -> Result<()> {
-        self.send_writes(data, offset, Some(file))
+    fn write(&mut self, data: &[u8], mut offset: u64) -> Result<()> {
+        for part in data.chunks(self.longest_payload() as usize) {
+            self.make_room()?;
+            let (flags, range) = (self.write_flags(), offset..offset + part.len() as u64);
+            offset = range.end;
+            let sent = self.connection.send(command::WRITE, flags, range, part);
+            sent.during(Operation::Write, self.name)?;
+            self.changes += 1;
+        }
+        Ok(())
     }
 
     fn zero(&mut self, range: Range<u64>) -> Result<u64> {
