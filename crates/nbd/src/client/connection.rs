@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use offcopy_core::Cause;
 use rustix::event::PollFlags;
-use rustix::io::Errno;
 
 use super::handshake::{self, Negotiated};
 use super::remote::Remote;
