@@ -265,7 +265,8 @@ impl<'a> Transfer<'a> {
             return (usize::MAX, u64::MAX);
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        (cores.div_ceil(2), cores as u64 * CPU_BOUND_RATE)
+        // With a single connection, a core idles whenever the server waits for that lock.
+        (cores.div_ceil(2).max(2), cores as u64 * CPU_BOUND_RATE)
     }
 
     /// Where zeroing is slow, a hole is a longer job than any write, and one that came last would
