@@ -8,6 +8,7 @@ import contextlib
 import os
 import random
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,7 +70,7 @@ class Scene:
         for _ in range(rng.randint(2, 12)):
             name = f"{rng.choice(directories)}/{rng.choice(NAMES)}"
             kind = rng.choice(["file"] * 6 + ["directory"] * 3 + ["twin", "twin", "link"])
-            path, time, repeats = (
+            path, stamp, repeats = (
                 top.built / name,
                 rng.choice(times),
                 rng.choice([0, *[1] * 8, 9000]),
@@ -88,7 +89,7 @@ class Scene:
                     path.hardlink_to(rng.choice(files))
             else:
                 path.write_text(f"<text {self.texts:03}>" * repeats)
-                os.utime(path, ns=(time, time))
+                os.utime(path, ns=(stamp, stamp))
                 files.append(path)
         return directories
 
@@ -179,6 +180,11 @@ class Scene:
         return 0
 
     def check_equal(self, expected: dict[Path, str]) -> None:
+        # rclone uploads an empty file only some time after it is closed, whoever wrote it.
+        empty = [path for path, text in expected.items() if not text]
+        deadline = time.monotonic() + 5 * (self.store.kind == "rclone")
+        while any(read_one(path) != "" for path in empty) and time.monotonic() < deadline:
+            time.sleep(0.01)
         for path, text in expected.items():
             excused = text.startswith(LINK) and "sync" in self.command and "notice:" in self.said
             if read_one(path) != text and not excused:

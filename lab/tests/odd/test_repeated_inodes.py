@@ -85,3 +85,13 @@ def test_rm_takes_no_repeated_number_for_a_loop(repeating):
     view, truth = repeating(TEXTS["sizes differ"])
     succeed("rm", "-r", view)
     assert not truth.exists()
+
+
+@pytest.mark.parametrize("command", ["sync", "cp -a"])
+def test_a_first_name_shows_its_new_link_at_once(odd, plain, command):
+    """FUSE caches attributes by name."""
+    source, copy = make(plain / "source", {"a": "text"}), odd("bindfs").root / "copy"
+    (source / "b").hardlink_to(source / "a")
+    succeed(*command.split(), source, copy)
+    assert [(copy / name).stat().st_nlink for name in "ab"] == [2, 2]
+    assert changes(source, copy) == {}

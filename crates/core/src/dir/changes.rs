@@ -111,9 +111,14 @@ impl LocalEntry<'_> {
             own.is_ok_and(|own| own.links > 1 && to.look().is_ok_and(|it| it.is_same_file(&own)))
         };
         match sys::make_link(self.at(), to.at(), follow) {
-            Err(Errno::EXIST) if to.may_lose_replies() && is_linked() => Ok(()),
-            result => result,
+            Err(Errno::EXIST) if to.may_lose_replies() && is_linked() => {}
+            result => result?,
         }
+        // A sync that came next would otherwise take the two names for two files.
+        if self.parent.dir.mount().is_some_and(|mount| mount.filesystem.caches_by_name()) {
+            let _ = self.look();
+        }
+        Ok(())
     }
 
     /// Makes a symbolic link, at a name that was free a moment ago.

@@ -160,6 +160,12 @@ impl Filesystem {
         self == Self::Nfs
     }
 
+    /// Whether each name of a file may have cached attributes of its own, and so go on showing the
+    /// count of links that it had.
+    pub fn caches_by_name(self) -> bool {
+        self == Self::Fuse
+    }
+
     /// Whether a large file is read best from start to end. Reads in parallel defeat the SMB
     /// client's read-ahead, which asks for mebibytes at a time.
     pub fn reads_best_in_order(self) -> bool {
