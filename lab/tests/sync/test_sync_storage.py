@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import subprocess
@@ -178,7 +179,8 @@ def test_the_calls_for_a_level_do_not_grow_with_the_depth(mount, scratch, comman
     trees.chain(source, depth)
     trace = ["strace", "-fc", "-U", "name,calls", "-o", scratch / "calls"]
     run("prlimit", "--nofile=64", *trace, "offcopy", command, source, copy)
-    calls = dict(line.split() for line in (scratch / "calls").read_text().splitlines())
+    # strace adds a line of another shape for a thread that ends inside a call.
+    calls = dict(re.findall(r"^(\w+) +(\d+)$", (scratch / "calls").read_text(), re.MULTILINE))
     assert run("find", copy, "-name", "f", "-printf", "f").count("f") == depth
     assert int(calls["openat"]) < 50 * depth
     # Each takes the kernel as long as the entry is deep.
