@@ -22,8 +22,8 @@ CRATES = [
 # The top-level modules of a crate, lowest first. A module may use its own row and earlier ones.
 MODULES = {
     "offcopy-core": [
-        "cancel difference entry errno error feature filter listing lock metadata names policy "
-        "report times xattrs",
+        "cancel difference entry errno error feature filter itemized listing lock metadata names "
+        "options policy report times xattrs",
         "sys",
         "storage",
         "dir",

@@ -1,4 +1,4 @@
-//! The `offcopy` binary. It also runs as `cp`, `mv`, `rm` or `pfutils` through a link.
+//! The `offcopy` binary. It also runs as `cp`, `mv`, `rm`, `rsync` or `pfutils` through a link.
 
 use std::process::ExitCode;
 

@@ -4,13 +4,16 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
-use offcopy_core::{Aspect, CompareOptions, CompareReport, Difference, Event, Kind, Metadata};
+use offcopy_core::{
+    Aspect, CompareOptions, CompareReport, Difference, Event, Filter, Kind, Metadata,
+};
 use serde_json::{Map, Value};
 
 use crate::Invocation;
+use crate::choices::{AttributeFlags, LinkFlags, TransferFlags};
 use crate::console::units::{count, parse_rate};
-use crate::console::{Console, Extra, put_path};
-use crate::lists::Rules;
+use crate::console::{Console, Extra, kind_name, put_path};
+use crate::lists::{self, Rules};
 use crate::shared::Shared;
 use crate::sync::shown;
 
@@ -20,7 +23,8 @@ const TROUBLE: u8 = 2;
 
 /// Compare two files or trees, and list each difference
 ///
-/// Every byte is read, holes included. The exit status is 0 if they are the same, 1 if they
+/// Every byte is read, holes included. With the options of a sync, it expects what that sync makes.
+/// The exit status is 0 if they are the same, 1 if they
 /// differ, and 2 if something could not be compared.
 #[derive(Parser)]
 #[command(args_override_self = true)]
@@ -31,8 +35,12 @@ struct Arguments {
     /// Print no differences, and stop at the first
     #[arg(short = 's', long, visible_alias = "silent")]
     quiet: bool,
-    #[command(flatten)]
-    rules: Rules,
+    /// Do not read the holes that both filesystems report
+    #[arg(long)]
+    trust_holes: bool,
+    /// Do not enter other filesystems
+    #[arg(short = 'x', long)]
+    one_file_system: bool,
     /// Compare at most RATE a second, such as 50M; a bare number is KiB
     #[arg(long, value_name = "RATE", value_parser = parse_rate)]
     bwlimit: Option<u64>,
@@ -42,6 +50,30 @@ struct Arguments {
     a: PathBuf,
     /// The copy: what only it has is "extra"
     b: PathBuf,
+    #[command(flatten)]
+    rules: Rules,
+    #[command(flatten)]
+    transfer: TransferFlags,
+    #[command(flatten)]
+    attributes: AttributeFlags,
+    #[command(flatten)]
+    links: LinkFlags,
+}
+
+impl Arguments {
+    /// The error is a message.
+    fn options(&self) -> Result<CompareOptions, String> {
+        Ok(CompareOptions::new()
+            .metadata(self.metadata)
+            .first_only(self.quiet)
+            .trust_holes(self.trust_holes)
+            .one_file_system(self.one_file_system)
+            .filter(self.rules.filter(Filter::new(), &mut lists::read)?)
+            .only(self.rules.selection(&mut lists::read)?)
+            .transfer(self.transfer.rules())
+            .attributes(self.attributes.options()?)
+            .links(self.links.options()))
+    }
 }
 
 pub fn define() -> clap::Command {
@@ -56,15 +88,9 @@ pub fn run(invocation: Invocation) -> u8 {
     if !invocation.has_local_operands(&[&arguments.a, &arguments.b]) {
         return TROUBLE;
     }
-    let rules = arguments.rules.resolve(None);
+    let options = arguments.options();
     let console = Console::new(&invocation, &arguments.shared);
-    let Ok((filter, _)) = rules.map_err(|message| console.complain(&message)) else {
-        return TROUBLE;
-    };
-    let options = CompareOptions::new()
-        .metadata(arguments.metadata)
-        .first_only(arguments.quiet)
-        .filter(filter);
+    let Ok(options) = options.map_err(|message| console.complain(&message)) else { return TROUBLE };
     let listener = |event: &Event<'_>| match event {
         Event::Differs(_) if arguments.quiet || arguments.shared.json => {}
         Event::Differs(difference) => console.print(&line(difference)),
@@ -76,19 +102,6 @@ pub fn run(invocation: Invocation) -> u8 {
         0 if compared.difference_count == 0 => 0,
         0 => DIFFERENT,
         _ => TROUBLE,
-    }
-}
-
-fn kind_name(kind: Kind) -> &'static str {
-    match kind {
-        Kind::File => "file",
-        Kind::Directory => "directory",
-        Kind::Symlink => "symbolic link",
-        Kind::Fifo => "pipe",
-        Kind::Socket => "socket",
-        Kind::CharDevice => "character device",
-        Kind::BlockDevice => "block device",
-        _ => "unknown",
     }
 }
 

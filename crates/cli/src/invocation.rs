@@ -10,7 +10,7 @@ use offcopy_team::{Payload, Team};
 use crate::describe::describe_io;
 use crate::lists::{self, ReadList};
 use crate::quote::quoted;
-use crate::{far, stdio};
+use crate::{far, stdio, suggestions};
 
 /// The exit status of a failure.
 pub const FAILURE: u8 = 1;
@@ -31,10 +31,19 @@ pub struct Invocation {
 impl Invocation {
     /// Parses with clap. The error is the exit status, after the help or the complaint is printed.
     pub fn parse<T: clap::FromArgMatches>(&self, definition: clap::Command) -> Result<T, u8> {
+        self.parse_advising(definition, &|_| None)
+    }
+
+    /// The same, with what `advise` has to say about an unknown flag.
+    pub fn parse_advising<T: clap::FromArgMatches>(
+        &self,
+        definition: clap::Command,
+        advise: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<T, u8> {
         let mut definition = definition.no_binary_name(true).bin_name(&self.program);
         let matches = definition.try_get_matches_from_mut(&self.arguments);
         let parsed = matches.and_then(|matches| T::from_arg_matches(&matches));
-        parsed.map_err(|error| explain(&error))
+        parsed.map_err(|error| explain(&suggestions::mend(error, advise)))
     }
 
     /// Says whether all these operands are on this host. It prints why not, and any warnings.

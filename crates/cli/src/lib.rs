@@ -4,6 +4,7 @@
 //! may change in any release.
 
 mod cat;
+mod choices;
 mod cmp;
 mod console;
 mod describe;
@@ -16,12 +17,14 @@ mod invocation;
 mod lists;
 mod manual;
 mod memory;
+mod owners;
 mod pfutils;
 #[cfg(feature = "pg")]
 mod pg;
 mod probe;
 mod quote;
 pub mod ranks;
+mod rsync;
 #[cfg(feature = "nbd")]
 mod serve_nbd;
 #[cfg(feature = "s3")]
@@ -29,6 +32,7 @@ mod serve_s3;
 mod shared;
 mod signals;
 mod stdio;
+mod suggestions;
 mod sync;
 #[cfg(any(feature = "nbd", feature = "pg", feature = "s3"))]
 mod time;
@@ -51,7 +55,8 @@ const COMMANDS: &[Command] = &[
     Command { words: &["cp"], define: gnu::cp::define, run: gnu::cp::run },
     Command { words: &["mv"], define: gnu::mv::define, run: gnu::mv::run },
     Command { words: &["rm"], define: gnu::rm::define, run: gnu::rm::run },
-    Command { words: &["sync"], define: sync::define, run: sync::run },
+    Command { words: &["sync"], define: sync::define, run: |it| sync::run(it, rsync::is_option) },
+    Command { words: &["rsync"], define: rsync::define, run: rsync::run },
     Command { words: &["cmp"], define: cmp::define, run: cmp::run },
     Command { words: &["probe"], define: probe::define, run: probe::run },
     Command { words: &["cat"], define: cat::define, run: cat::run },
@@ -110,9 +115,11 @@ pub fn main(mut arguments: Vec<OsString>) -> u8 {
         });
     }
     for command in COMMANDS {
-        if matches!(name, "cp" | "mv" | "rm") {
+        if matches!(name, "cp" | "mv" | "rm" | "rsync") {
             if command.words == [name] {
-                let program = program.to_string_lossy().into_owned();
+                // GNU's tools call themselves by their whole path, and rsync does not.
+                let program =
+                    if name == "rsync" { name.into() } else { program.to_string_lossy().into() };
                 return (command.run)(Invocation { program, linked: true, arguments, rank: None });
             }
         } else if arguments.get(..command.words.len()).is_some_and(|words| words == command.words) {

@@ -32,7 +32,7 @@ fn is_control(c: char) -> bool {
 }
 
 /// Splits a name into characters that can be shown and bytes that cannot.
-fn pieces(name: &[u8]) -> Vec<Result<char, u8>> {
+pub fn pieces(name: &[u8]) -> Vec<Result<char, u8>> {
     let printable = |c: char| match c {
         '\u{fffe}' | '\u{ffff}' => false,
         _ => !is_control(c) && (c.is_ascii() || locale_is_utf8()),

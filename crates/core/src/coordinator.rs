@@ -4,8 +4,9 @@
 //! Normally those are the threads of this process. [`Peers`] is the one seam through which other
 //! processes join in, and an operation is written the same way with or without them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
+use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -75,11 +76,15 @@ pub(crate) struct Coordinator<'a> {
     peers: Option<&'a dyn Peers>,
     pub links: Links<Location>,
     counts: Mutex<HashMap<Count, u64>>,
+    /// Hashes of ids, since a snapshot has one for every file. A collision costs a needless copy.
+    taken: Mutex<HashSet<u64>>,
+    keys: RandomState,
 }
 
 impl<'a> Coordinator<'a> {
     pub fn new(engine: &'a Engine<'a>, peers: Option<&'a dyn Peers>) -> Self {
-        Self { engine, peers, links: Links::default(), counts: Mutex::default() }
+        let (links, counts, taken, keys) = Default::default();
+        Self { engine, peers, links, counts, taken, keys }
     }
 
     pub fn helpers(&self) -> Option<&'a dyn FindHelpers> {
@@ -145,6 +150,14 @@ impl<'a> Coordinator<'a> {
         match self.peers {
             Some(peers) => peers.claim(self.engine, id),
             None => Ok(self.links.claim(id)),
+        }
+    }
+
+    /// Whether this is the first source to take a file of the destination as its copy.
+    pub fn take(&self, id: FileId) -> bool {
+        match self.peers {
+            Some(peers) => peers.add(&Count::Takers(id), 1) == 0,
+            None => lock(&self.taken).insert(self.keys.hash_one(id)),
         }
     }
 

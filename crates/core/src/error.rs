@@ -100,6 +100,12 @@ operations! {
     Match "match" "use the pattern",
     /// Taking a path for a [`Selection`](crate::Selection).
     Select "select" "use the path",
+    /// Reading a file of rules for a [`Filter`](crate::Filter).
+    ReadRules "rules" "use the rules in",
+    /// Taking the text of a [`Chmod`](crate::Chmod).
+    ParseMode "mode" "use the mode",
+    /// Keeping other runs out of a destination.
+    Lock "lock" "lock",
 }
 
 /// Why a step failed.
@@ -143,6 +149,8 @@ pub enum Cause {
     Invalid(&'static str),
     /// A policy refused, for this reason.
     Refused(String),
+    /// The entry was listed, and was gone when its turn came.
+    Vanished,
 }
 
 impl Cause {
@@ -157,7 +165,7 @@ impl Cause {
             Cause::NotRecursive | Cause::FileOverDirectory => libc::EISDIR,
             Cause::DirectoryOverFile => libc::ENOTDIR,
             Cause::DanglingLink => libc::EEXIST,
-            Cause::Changed => libc::ESTALE,
+            Cause::Changed | Cause::Vanished => libc::ESTALE,
             Cause::Root | Cause::Refused(_) => libc::EPERM,
             Cause::OtherFilesystem => libc::EXDEV,
             Cause::Stopped => libc::ECANCELED,
@@ -183,6 +191,7 @@ impl fmt::Display for Cause {
             Cause::DanglingLink => "it is a dangling symbolic link",
             Cause::RelativeLink => "a relative link works only in the working directory",
             Cause::Changed => "it changed meanwhile",
+            Cause::Vanished => "it has vanished",
             Cause::Root => "it is the root directory",
             Cause::Dot => "it ends in '.' or '..'",
             Cause::OtherFilesystem => "it is on another filesystem",

@@ -86,32 +86,63 @@ impl Feature {
     }
 }
 
-/// Something that a destination cannot keep or do at all. It is no failure, and a job gives one
-/// notice of each kind.
+/// What a notice is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Topic {
+    Lacks(Feature),
+    /// A file of an earlier copy could not be given a further name.
+    EarlierNotLinked,
+    /// The blocks of a file of an earlier copy could not be shared.
+    EarlierNotShared,
+    /// A source was appended to while it was read.
+    Grew,
+}
+
+impl From<Feature> for Topic {
+    fn from(lacks: Feature) -> Self {
+        Self::Lacks(lacks)
+    }
+}
+
+impl Topic {
+    /// The kind of its notice, and the words.
+    pub(crate) fn notice(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Lacks(feature) => feature.notice(),
+            Self::EarlierNotLinked => {
+                ("link-dest", "cannot link to the earlier copy, so its files are copied")
+            }
+            Self::EarlierNotShared => {
+                ("clone-dest", "cannot share blocks with the earlier copy, so its files are copied")
+            }
+            Self::Grew => ("grew", "grew while it was copied; the next sync brings the rest"),
+        }
+    }
+}
+
+/// Something that a user should know and that is no failure. Mostly it is what a destination
+/// cannot keep or do at all, of which a job gives one notice of each kind.
 ///
 /// It displays as a sentence without the path, such as "the destination keeps no owners".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
-    lacks: Feature,
+    topic: Topic,
     path: PathBuf,
 }
 
 impl Notice {
-    pub(crate) fn new(lacks: Feature, path: PathBuf) -> Self {
-        Self { lacks, path }
-    }
-
-    pub(crate) fn kind_of(lacks: Feature) -> &'static str {
-        lacks.notice().0
+    pub(crate) fn new(topic: Topic, path: PathBuf) -> Self {
+        Self { topic, path }
     }
 
     /// A stable name for programs: `owners`, `modes`, `times`, `symlinks`, `hard-links`,
-    /// `special-files`, `xattrs`, `labels`, `acls`, `nfs4-acls` or `atomic`. More may be added.
+    /// `special-files`, `xattrs`, `labels`, `acls`, `nfs4-acls`, `atomic`, `link-dest` or
+    /// `clone-dest`; or `grew`, for each file that was appended to. More may be added.
     pub fn kind(&self) -> &'static str {
-        Self::kind_of(self.lacks)
+        self.topic.notice().0
     }
 
-    /// The first entry of the destination that it concerned.
+    /// The first entry of the destination that it concerned, or the source that grew.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -119,6 +150,7 @@ impl Notice {
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the destination {}", self.lacks.notice().1)
+        let subject = if self.topic == Topic::Grew { "a file" } else { "the destination" };
+        write!(f, "{subject} {}", self.topic.notice().1)
     }
 }

@@ -59,6 +59,11 @@ impl Listing {
         (0..self.len()).map(|index| self.get(index))
     }
 
+    /// Makes the kind of those names unknown that have this one.
+    pub(crate) fn forget_kind(&mut self, kind: Kind) {
+        self.items.iter_mut().for_each(|item| _ = item.kind.take_if(|own| *own == kind));
+    }
+
     /// Puts the names in the order of these indexes.
     pub fn reorder(&mut self, order: impl Iterator<Item = usize>) {
         self.items = order.map(|index| self.items[index]).collect();

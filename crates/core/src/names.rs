@@ -141,6 +141,24 @@ impl Index {
     }
 }
 
+/// `names`, and after them those of `others` that are not among them.
+pub(crate) fn union(mut names: Listing, others: &Listing) -> Listing {
+    if !others.is_empty() {
+        let index = Index::of(&names);
+        for (name, kind) in others.iter() {
+            if index.find(&names, name).is_none() {
+                names.push(name, kind);
+            }
+        }
+    }
+    names
+}
+
+/// A name with a slash after it, which makes every call follow a symbolic link to a directory.
+pub(crate) fn with_slash(name: &CStr) -> CString {
+    CString::new([name.to_bytes(), b"/"].concat()).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,6 +6,7 @@ use crate::difference::{Change, Difference};
 use crate::entry::Entry;
 use crate::error::{Error, Result};
 use crate::feature::Notice;
+use crate::itemized::Itemized;
 use crate::metadata::{Kind, Metadata};
 use crate::report::{Bytes, Progress};
 
@@ -181,15 +182,21 @@ pub enum Event<'a> {
         kind: Kind,
         /// What became of it.
         change: Change,
+        /// Whether it is a directory that is deleted because a file is to have its name.
+        is_in_the_way: bool,
     },
     /// A comparison has found a difference.
     Differs(&'a Difference),
     /// A failure that counts against the job.
     Failed(&'a Error),
-    /// An attribute that was to be kept [if possible](crate::Keep::IfPossible) was not.
+    /// An attribute that was to be kept [if possible](crate::Keep::IfPossible) was not, or an entry
+    /// has vanished and [that is no failure](crate::SyncOptions::ignore_vanished).
     Warning(&'a Error),
     /// The counts so far, about ten times a second.
     Progress(Progress),
-    /// The destination cannot keep or do something at all.
+    /// The destination cannot keep or do something at all, or a file grew while it was copied.
     Notice(&'a Notice),
+    /// A sync that was asked to [itemize](crate::SyncOptions::itemize) has dealt with an entry of
+    /// its source. A directory's comes before those of its contents.
+    Itemized(&'a Itemized<'a>),
 }

@@ -116,6 +116,12 @@ impl Xattrs {
         own.map(|(name, _)| name).filter(|name| other.get(name).is_none())
     }
 
+    /// The ACLs, and the other attributes.
+    pub(crate) fn split_acls(&self) -> (Self, Self) {
+        let (acls, others) = self.0.iter().cloned().partition(|(name, _)| is_acl(name));
+        (Self(acls), Self(others))
+    }
+
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         // Two servers spell the ACL of one mode differently.
         let agree =

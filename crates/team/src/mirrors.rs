@@ -111,6 +111,7 @@ const PLAIN_CAUSES: &[Cause] = &[
     Cause::OtherFilesystem,
     Cause::Stopped,
     Cause::Mismatch,
+    Cause::Vanished,
 ];
 
 #[derive(Serialize, Deserialize)]

@@ -15,12 +15,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use offcopy_core::{Cancel, Event, Job, Progress, Report, Stop};
 use offcopy_team::Team;
 use rustix::process::{Resource, getrlimit, setrlimit};
-use screen::Screen;
+use screen::{GREW, Screen};
 use serde_json::{Map, Value};
-pub use summary::put_path;
+pub use summary::{error_json, kind_name, notice_json, put_path};
 
 pub use crate::describe::{describe, describe_io};
-use crate::quote::harmless_json;
+use crate::quote::{harmless_json, quoted};
 use crate::shared::{Shared, When};
 use crate::{FAILURE, Invocation, signals, stdio};
 
@@ -82,6 +82,17 @@ impl Console {
         self.screen().print(line);
     }
 
+    /// Prints text on standard output that starts with a carriage return, and so is written over
+    /// by the next of its kind.
+    pub fn print_passing(&self, text: &str) {
+        self.screen().print_passing(text);
+    }
+
+    /// Prints a line on standard error, as it is.
+    pub fn say(&self, line: &str) {
+        self.screen().say(&format!("{line}\n"));
+    }
+
     /// Prints a JSON value on standard output, as one line.
     pub fn print_json(&self, value: &Value) {
         self.print(&harmless_json(&value.to_string()));
@@ -130,7 +141,12 @@ impl Console {
             Event::Progress(progress) => self.progress(progress),
             Event::Failed(error) => self.complain(&describe(error)),
             Event::Notice(notice) => {
-                let line = format!("{}: notice: {notice}\n", self.program);
+                let path = if notice.kind() == GREW {
+                    format!(": {}", quoted(notice.path()))
+                } else {
+                    "".into()
+                };
+                let line = format!("{}: notice: {notice}{path}\n", self.program);
                 self.screen().notice(&line, summary::notice_json(notice));
             }
             _ => {}
@@ -160,12 +176,26 @@ impl Console {
         status
     }
 
-    fn summarize(&self, report: &Report, extra: Extra) -> u8 {
+    /// Says why a job has ended early, if it has.
+    pub fn explain_stop(&self, report: &Report) {
         let is_silent =
             report.stopped == Some(Stop::Cancelled) && !self.announces_interruption.load(Relaxed);
         if let Some(message) = summary::stop_message(report).filter(|_| !is_silent) {
             self.complain(&message);
         }
+    }
+
+    /// Writes what is pending, and says whether all output could be written.
+    pub fn flush(&self) -> bool {
+        self.screen().flush();
+        let write_error = self.screen().write_error.take();
+        write_error
+            .inspect(|error| self.complain(&format!("write error: {}", describe_io(error))))
+            .is_none()
+    }
+
+    fn summarize(&self, report: &Report, extra: Extra) -> u8 {
+        self.explain_stop(report);
         if self.shared.stats {
             let lines = summary::stats(report).into_iter().chain(extra.lines);
             self.screen().say(&lines.map(|line| line + "\n").collect::<String>());
@@ -176,11 +206,6 @@ impl Console {
             object.extend(extra.fields);
             self.print_json(&Value::Object(object));
         }
-        self.screen().flush();
-        let write_error = self.screen().write_error.take();
-        if let Some(error) = &write_error {
-            self.complain(&format!("write error: {}", describe_io(error)));
-        }
-        if report.is_success() && write_error.is_none() { 0 } else { FAILURE }
+        if self.flush() && report.is_success() { 0 } else { FAILURE }
     }
 }

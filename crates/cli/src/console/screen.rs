@@ -12,6 +12,9 @@ use crate::stdio;
 
 /// Output that is not for a terminal is written in pieces of about this size.
 const BUFFER: usize = 32 << 10;
+/// The kind of notice that is given for each file, and for how many it is shown.
+pub const GREW: &str = "grew";
+const MOST_GROWN: usize = 100;
 
 /// What a rank sends the leader: standard output, standard error, and the JSON of the notice if
 /// that is what the latter is.
@@ -21,6 +24,7 @@ pub struct Screen {
     display: Option<Display>,
     /// Standard output that has not been written yet.
     pending: Vec<u8>,
+    is_line_open: bool,
     stdout_is_terminal: Option<bool>,
     pub write_error: Option<io::Error>,
     /// The notices that have been shown, for `--json`.
@@ -32,12 +36,15 @@ pub struct Screen {
 impl Screen {
     pub fn new(display: Option<Display>, relay: Option<Arc<Team>>) -> Self {
         let stdout_is_terminal = relay.as_ref().map(|_| false);
-        let (pending, write_error, notices) = Default::default();
-        Self { display, pending, stdout_is_terminal, write_error, notices, relay }
+        let (pending, is_line_open, write_error, notices) = Default::default();
+        Self { display, pending, is_line_open, stdout_is_terminal, write_error, notices, relay }
     }
 
     /// Adds a line to standard output.
     pub fn print(&mut self, line: &str) {
+        if std::mem::take(&mut self.is_line_open) && !line.starts_with('\r') {
+            self.pending.push(b'\n');
+        }
         self.pending.extend_from_slice(line.as_bytes());
         self.pending.push(b'\n');
         if *self.stdout_is_terminal.get_or_insert_with(|| io::stdout().is_terminal())
@@ -45,6 +52,13 @@ impl Screen {
         {
             self.flush();
         }
+    }
+
+    /// Adds text to standard output, without ending the line.
+    pub fn print_passing(&mut self, text: &str) {
+        self.pending.extend_from_slice(text.as_bytes());
+        self.is_line_open = true;
+        self.flush();
     }
 
     pub fn flush(&mut self) {
@@ -74,7 +88,9 @@ impl Screen {
         if let Some(team) = &self.relay {
             let relayed: Relayed = (Vec::new(), line.into(), Some(json.to_string()));
             team.send_output(&relayed);
-        } else if self.notices.iter().all(|shown| shown["kind"] != json["kind"]) {
+        } else if self.notices.iter().filter(|shown| shown["kind"] == json["kind"]).count()
+            < if json["kind"] == GREW { MOST_GROWN } else { 1 }
+        {
             self.say(line);
             self.notices.push(json);
         }

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use offcopy_core::{Error, Notice, Report, Stop};
+use offcopy_core::{Error, Kind, Notice, Report, Stop};
 use serde_json::{Map, Value, json};
 
 use super::units::{count, moved, size};
@@ -93,7 +93,7 @@ pub fn notice_json(notice: &Notice) -> Value {
     object.into()
 }
 
-fn error_json(error: &Error) -> Value {
+pub fn error_json(error: &Error) -> Value {
     let mut object = Map::new();
     object.insert("operation".into(), error.operation().name().into());
     put_path(&mut object, "path", error.path());
@@ -111,5 +111,18 @@ pub fn put_path(object: &mut Map<String, Value>, key: &str, path: &Path) {
         let bytes = path.as_os_str().as_bytes();
         let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
         object.insert(format!("{key}_hex"), hex.into());
+    }
+}
+
+pub fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::File => "file",
+        Kind::Directory => "directory",
+        Kind::Symlink => "symbolic link",
+        Kind::Fifo => "pipe",
+        Kind::Socket => "socket",
+        Kind::CharDevice => "character device",
+        Kind::BlockDevice => "block device",
+        _ => "unknown",
     }
 }

@@ -21,13 +21,18 @@ pub fn size(bytes: u64) -> String {
     format!("{value:.decimals$} {}", units.peek().unwrap_or(&""))
 }
 
-/// A number with its thousands set apart, and the noun that agrees with it.
-pub fn count(number: u64, one: &str, many: &str) -> String {
+/// A number with its thousands set apart.
+pub fn separated(number: u64) -> String {
     let mut digits = number.to_string();
     for at in (1..digits.len()).rev().skip(2).step_by(3) {
         digits.insert(at, ',');
     }
-    format!("{digits} {}", if number == 1 { one } else { many })
+    digits
+}
+
+/// Such a number, and the noun that agrees with it.
+pub fn count(number: u64, one: &str, many: &str) -> String {
+    format!("{} {}", separated(number), if number == 1 { one } else { many })
 }
 
 /// A duration as on a clock, such as `1:05` or `2:00:09`.
@@ -38,21 +43,36 @@ pub fn clock(duration: Duration) -> String {
     }
 }
 
+/// A number with one of rsync's units, in lower case. Without a unit it is multiplied by `bare`.
+fn parse_bytes(text: &str, bare: f64) -> Option<f64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power = |prefix| b"kmgtp".iter().position(|known| *known == prefix).map(|at| at as i32 + 1);
+    let factor = match *unit.as_bytes() {
+        [] => bare,
+        [b'b'] => 1.0,
+        [prefix] | [prefix, b'i', b'b'] => 1024_f64.powi(power(prefix)?),
+        [prefix, b'b'] => 1000_f64.powi(power(prefix)?),
+        _ => return None,
+    };
+    Some(number.trim().parse::<f64>().ok()? * factor)
+}
+
+/// A size, written as for rsync: bytes, or a number with a unit, and perhaps `+1` or `-1`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let lower = text.to_ascii_lowercase();
+    let offset = [("+1", 1), ("-1", -1)]
+        .into_iter()
+        .find_map(|(end, by)| Some((lower.strip_suffix(end)?, by)));
+    let (size, offset) = offset.unwrap_or((&lower, 0));
+    let size = parse_bytes(size, 1.0).filter(|size| *size >= 0.0);
+    let size = size.and_then(|size| (size as u64).checked_add_signed(offset));
+    size.ok_or_else(|| "a size is a number of bytes, or has a unit as in 10K or 1.5G".into())
+}
+
 /// Bytes per second, written as for rsync: KiB, or a number with a unit. Zero means no limit.
 pub fn parse_rate(text: &str) -> Result<u64, String> {
     let lower = text.to_ascii_lowercase();
-    let bare = lower.strip_suffix("/s").unwrap_or(&lower);
-    let (number, unit) = bare.split_at(bare.find(char::is_alphabetic).unwrap_or(bare.len()));
-    let power = |prefix| b"kmgt".iter().position(|known| *known == prefix).map(|at| at as i32 + 1);
-    let factor = match *unit.as_bytes() {
-        [] => Some(1024.0),
-        [b'b'] => Some(1.0),
-        [prefix] | [prefix, b'i', b'b'] => power(prefix).map(|power| 1024_f64.powi(power)),
-        [prefix, b'b'] => power(prefix).map(|power| 1000_f64.powi(power)),
-        _ => None,
-    };
-    let rate = number.trim().parse::<f64>().ok().zip(factor).map(|(number, unit)| number * unit);
-    match rate {
+    match parse_bytes(lower.strip_suffix("/s").unwrap_or(&lower), 1024.0) {
         Some(rate) if rate == 0.0 || rate >= 1024.0 => Ok(rate as u64),
         Some(rate) if rate > 0.0 => Err("the lowest rate is 1K".into()),
         _ => Err("a rate is a number of KiB, or has a unit as in 50M or 1.5G".into()),
@@ -70,6 +90,13 @@ mod tests {
         for text in ["", "M", "-1", "1e9", "5Mbit", "inf", "1,5M", "10B", "5\u{b5}"] {
             assert!(parse_rate(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn sizes_have_the_units_of_rsync() {
+        let sizes = ["0", "100", "1.5mb-1", "2g+1"].map(parse_size);
+        assert_eq!(sizes, [0, 100, 1_499_999, 2_147_483_649].map(Ok));
+        assert!(["", "k", "-1", "0-1", "1x", "1k+2"].iter().all(|text| parse_size(text).is_err()));
     }
 
     #[test]

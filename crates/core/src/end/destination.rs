@@ -7,6 +7,7 @@ use crate::dir::{FileId, Turn};
 use crate::error::Result;
 use crate::feature::Feature;
 use crate::file::{Attributes, Claim, Contents, Scratch};
+use crate::itemized::Differences;
 use crate::metadata::{Kind, Metadata, Timestamp};
 use crate::storage::Spelling;
 
@@ -29,23 +30,36 @@ pub enum TimeMatch {
     Unknown,
 }
 
+/// How a regular file is written.
+#[derive(Clone, Copy, Default)]
+pub struct Writing<'a> {
+    /// An older version on the destination's storage, whose blocks are to be shared where equal.
+    pub basis: Option<&'a dyn Contents>,
+    /// The contents are themselves those of an earlier copy, and are meant to be shared.
+    pub is_clone: bool,
+    /// A regular file that has the name is written into, instead of replaced.
+    pub in_place: bool,
+    /// It is flushed before it gets its name, whatever the job says.
+    pub durable: bool,
+}
+
 /// Anything but a directory, as it is to be made.
 #[derive(Clone, Copy)]
 pub enum NewEntry<'a> {
     /// A regular file.
-    File(&'a dyn Contents),
+    File(&'a dyn Contents, Writing<'a>),
     /// A symbolic link that holds this.
     Symlink(&'a CStr),
     /// A pipe, a socket or a device.
     Special,
 }
 
-/// What is wrong with an entry besides its data; at least its time.
+/// What is wrong with an entry besides its data.
 pub struct Flaws {
     /// Its metadata as it is.
     pub found: Metadata,
-    /// Whether more than its time is wrong.
-    pub beyond_time: bool,
+    /// Which attributes are wrong.
+    pub differences: Differences,
     /// Extended attributes that its source lacks.
     pub surplus_xattrs: Vec<CString>,
 }
@@ -154,6 +168,18 @@ pub trait Destination: Source {
         first: (At<'_, Self::Dir>, &Metadata),
         to: (At<'_, Self::Dir>, Option<&Metadata>),
     ) -> Result<()>;
+
+    /// Makes a regular file, or with the empty name the directory, durable by the time that
+    /// [`Self::finish_flushing`] returns.
+    fn flush(&self, at: At<'_, Self::Dir>) -> Result<()>;
+
+    /// Waits for all that [`Self::flush`] was asked, and makes the operand's own name durable.
+    fn finish_flushing(&self) -> Result<()>;
+
+    /// Whether another run is at work on this tree, so that staged entries may be its own.
+    fn has_company(&self) -> bool {
+        false
+    }
 
     /// Renames an entry to `name` in its directory.
     fn rename(&self, at: At<'_, Self::Dir>, found: &Metadata, name: &[u8]) -> Result<()>;

@@ -11,7 +11,7 @@ use super::{At, Destination, Flaws, NewEntry, Removal, Source, TimeMatch, User};
 use crate::dir::{FileId, Turn};
 use crate::entry::{Entry, Parent};
 
-use crate::error::{Operation, Result};
+use crate::error::{Cause, Operation, Result};
 use crate::feature::Feature;
 use crate::file::{Attributes, Claim, Contents, Keep, Links, Scratch};
 use crate::listing::Listing;
@@ -180,6 +180,17 @@ impl Source for MemoryEnd {
         self.requests.add(1);
         read(&MemoryFile(at.entry(), self.get(at)?))
     }
+
+    fn read_rules(&self, dir: &MemoryDir, name: &CStr) -> Result<Vec<u8>> {
+        Ok(dir.get(name).map(|stored| stored.data).unwrap_or_default())
+    }
+
+    fn consume(&self, at: At<'_, MemoryDir>, is_copied: &dyn Fn(&Metadata) -> bool) -> Result<()> {
+        match is_copied(&self.get(at)?.metadata) {
+            true => self.remove(at, Kind::File, &mut Turn::alone()).map(drop),
+            false => Err(at.entry().error(Operation::Remove, Cause::Changed)),
+        }
+    }
 }
 
 impl Destination for MemoryEnd {
@@ -255,7 +266,7 @@ impl Destination for MemoryEnd {
     ) -> Result<bool> {
         let (mut data, mut piece) = (Vec::new(), vec![0; 1 << 16]);
         match new {
-            NewEntry::File(file) => {
+            NewEntry::File(file, _) => {
                 while let len @ 1.. = file.read_at(&mut piece, data.len() as u64)? {
                     data.extend(&piece[..len]);
                 }
@@ -297,6 +308,15 @@ impl Destination for MemoryEnd {
         _: (At<'_, MemoryDir>, Option<&Metadata>),
     ) -> Result<()> {
         unreachable!("it has said that it keeps no hard links")
+    }
+
+    /// Memory has nothing to wait for.
+    fn flush(&self, _: At<'_, MemoryDir>) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish_flushing(&self) -> Result<()> {
+        Ok(())
     }
 
     fn rename(&self, at: At<'_, MemoryDir>, _: &Metadata, name: &[u8]) -> Result<()> {

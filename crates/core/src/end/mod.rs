@@ -13,10 +13,12 @@ mod destination;
 mod local;
 #[cfg(test)]
 mod memory;
+mod merged;
 mod source;
 
-pub use destination::{Destination, Flaws, NewEntry, Removal, TimeMatch, User};
-pub(crate) use local::{LocalDir, LocalEnd, Operands};
+pub use destination::{Destination, Flaws, NewEntry, Removal, TimeMatch, User, Writing};
+pub(crate) use local::{LocalDir, LocalEnd, Nesting, Operands, RunLock};
 #[cfg(test)]
 pub(crate) use memory::MemoryEnd;
-pub use source::{At, Source};
+pub(crate) use merged::{Merged, Tree};
+pub use source::{At, Mention, Source};

@@ -1,6 +1,7 @@
 //! A tree that can be read.
 
 use std::ffi::{CStr, CString};
+use std::path::PathBuf;
 
 use crate::dir::FileId;
 use crate::entry::{Entry, Parent};
@@ -38,7 +39,21 @@ impl<'a, D: Parent> At<'a, D> {
     }
 }
 
-/// A tree that can be read. No method follows a symbolic link below the operand.
+/// How the caller of a job has mentioned an entry, in a list of paths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mention {
+    /// Not at all: a listing has shown it.
+    None,
+    /// It is listed, so it is a failure if it is missing.
+    Named,
+    /// It is a directory that leads to a listed path. The filter is not asked about it.
+    Implied,
+    /// The same, and it gives its copy no attributes.
+    Placeholder,
+}
+
+/// A tree that can be read. No method follows a symbolic link below the operand, unless the end
+/// was made to, or the name has a slash after it.
 pub trait Source: Sync {
     /// A directory that is being walked. It holds no scarce resource while it waits.
     type Dir: Parent + Send + 'static;
@@ -78,4 +93,33 @@ pub trait Source: Sync {
         kind: Kind,
         read: impl FnOnce(&dyn Contents) -> Result<T>,
     ) -> Result<T>;
+
+    /// The contents of a file of filter rules in `dir`, or at an absolute path. A missing one is
+    /// empty.
+    fn read_rules(&self, dir: &Self::Dir, name: &CStr) -> Result<Vec<u8>>;
+
+    /// Removes anything but a directory, if `is_copied` accepts its very latest metadata.
+    fn consume(&self, at: At<'_, Self::Dir>, is_copied: &dyn Fn(&Metadata) -> bool) -> Result<()>;
+
+    // The rest matters only to a source that is put together from lists of paths.
+
+    /// The paths of the directories that make up `dir`.
+    fn paths_of(&self, dir: &Self::Dir) -> Vec<PathBuf> {
+        vec![dir.path_of(c"")]
+    }
+
+    /// How the lists mention an entry.
+    fn mention(&self, _at: At<'_, Self::Dir>) -> Mention {
+        Mention::None
+    }
+
+    /// Whether [`Self::list`] gives all that a copy of `dir` is to hold, so that the rest may go.
+    fn is_whole(&self, _dir: &Self::Dir) -> bool {
+        true
+    }
+
+    /// Whether it shows directories on other filesystems as empty by itself.
+    fn stays_on_its_filesystems(&self) -> bool {
+        false
+    }
 }

@@ -148,7 +148,8 @@ impl Attributes {
             Err(errno) => return report(run, Keep::Required, to.error(Operation::Stat, errno)),
         };
         let mut ok = true;
-        let has_owner = (now.uid, now.gid) == (self.metadata.uid, self.metadata.gid);
+        let (uid, gid) = self.owner();
+        let has_owner = uid.is_none_or(|it| it == now.uid) && gid.is_none_or(|it| it == now.gid);
         let owner_kept = match owner {
             _ if has_owner => true,
             Keep::No => !self.preserve.loses_owner,
@@ -186,10 +187,16 @@ impl Attributes {
         }
     }
 
+    /// The user and the group, as far as the copy is to have them.
+    fn owner(&self) -> (Option<u32>, Option<u32>) {
+        let Preserve { skips_user, skips_group, .. } = self.preserve;
+        ((!skips_user).then_some(self.metadata.uid), (!skips_group).then_some(self.metadata.gid))
+    }
+
     /// Returns whether both owner and group were kept.
     fn set_owner(&self, to: Subject<'_>) -> Result<bool, Error> {
-        let Metadata { uid, gid, .. } = self.metadata;
-        let Err(errno) = to.inode.set_owner(Some(uid), gid) else { return Ok(true) };
+        let (uid, gid) = self.owner();
+        let Err(errno) = to.inode.set_owner(uid, gid) else { return Ok(true) };
         // The group alone is often allowed. If not, the outcome below is the same.
         let _ = to.inode.set_owner(None, gid);
         match errno {

@@ -4,8 +4,10 @@ use std::os::fd::AsFd;
 
 use super::{Contents, Input};
 use crate::error::{Cause, Operation, Result};
+use crate::metadata::Kind;
 use crate::range::{Buffer, Compared, Comparison, Flow};
 use crate::run::{Run, Step};
+use crate::sys::{self, Errno};
 
 /// What is read at a time from a file that is not local.
 const CHUNK: u64 = 1 << 20;
@@ -14,9 +16,31 @@ fn compared<'a>(input: &'a Input<'_>) -> Compared<'a> {
     Compared { entry: input.entry.public(), fd: input.fd.as_fd(), metadata: &input.metadata }
 }
 
+/// Where a file next has data, as far as its map of holes says.
+pub(super) fn next_data(file: &dyn Contents, at: u64) -> u64 {
+    let sparse = file.local().filter(|it| it.metadata.allocated < it.metadata.size);
+    match sparse.map(|input| sys::next_data(input.fd.as_fd(), at)) {
+        _ if at >= file.metadata().size => u64::MAX,
+        Some(Ok(data)) => data.max(at),
+        Some(Err(Errno::NXIO)) => u64::MAX,
+        _ => at,
+    }
+}
+
+/// Fills `buffer` from `at` on, and returns how much of it the file had.
+pub(super) fn read_fully(file: &dyn Contents, buffer: &mut [u8], at: u64) -> Result<usize> {
+    let mut len = 0;
+    while len < buffer.len()
+        && let more @ 1.. = file.read_at(&mut buffer[len..], at + len as u64)?
+    {
+        len += more;
+    }
+    Ok(len)
+}
+
 /// Shows `each` the pieces of a file below `limit` and their offsets, until it returns `false`.
 /// Returns how far it came.
-pub(super) fn stream(
+pub(crate) fn stream(
     (run, flow): (&Run<'_>, &Flow),
     (file, limit): (&dyn Contents, u64),
     buffer: &mut Buffer,
@@ -55,12 +79,7 @@ pub(crate) fn first_difference(
     let end = stream((run, flow), (first, limit), buffer, |data, at| {
         run.tally.bytes.add(Step::Stream, if counted { data.len() as u64 } else { 0 });
         other.resize(data.len(), 0);
-        let mut len = 0;
-        while len < data.len()
-            && let more @ 1.. = second.read_at(&mut other[len..], at + len as u64)?
-        {
-            len += more;
-        }
+        let len = read_fully(second, &mut other, at)?;
         if data != &other[..len] {
             let same = data.iter().zip(&other[..len]).take_while(|(a, b)| a == b).count();
             found = Some(at + same as u64);
@@ -69,4 +88,32 @@ pub(crate) fn first_difference(
     })?;
     let goes_on = found.is_none() && end < limit && second.read_at(&mut [0], end)? > 0;
     Ok(found.or(goes_on.then_some(end)))
+}
+
+/// Like [`first_difference`], but takes the word of the filesystems where both report a hole.
+pub(crate) fn first_difference_in_data(
+    (run, flow): (&Run<'_>, &Flow),
+    files: [&dyn Contents; 2],
+    (limit, counted): (u64, bool),
+    buffer: &mut Buffer,
+) -> Result<Option<u64>> {
+    let size = files[0].metadata().size;
+    let is_sparse = |it: &&Input<'_>| {
+        it.metadata.kind == Kind::File && it.metadata.size == size && it.metadata.allocated < size
+    };
+    let [Some(first), Some(second)] = files.map(|file| file.local().filter(is_sparse)) else {
+        return first_difference((run, flow), files, (limit, counted), buffer);
+    };
+    let comparison = Comparison { run, flow, files: [compared(first), compared(second)], counted };
+    let mut at = 0;
+    while at < size {
+        let start = next_data(first, at).min(next_data(second, at)).min(size);
+        run.tally.bytes.add(Step::Skip, if counted { start - at } else { 0 });
+        let hole = |it: &Input<'_>| sys::next_hole(it.fd.as_fd(), start).unwrap_or(size);
+        at = hole(first).max(hole(second)).max(start + 1).min(size);
+        if let Some(offset) = comparison.scan(start..at, buffer)? {
+            return Ok(Some(offset));
+        }
+    }
+    Ok(None)
 }

@@ -3,15 +3,16 @@
 use std::sync::atomic::AtomicU64;
 
 use super::contents::stream;
+use super::patch::patch;
 use super::{Contents, Input, Output, Scratch, Target};
 use crate::engine::Engine;
 use crate::error::{Cause, Operation, Result};
-use crate::feature::Feature;
+use crate::feature::{Feature, Topic};
 use crate::metadata::Metadata;
-use crate::range::{BLOCK, DataOptions, FilePair, Helpers, Sparse, Transfer, runs};
+use crate::range::{BLOCK, DataOptions, FilePair, Helpers, Reflink, Sparse, Transfer, runs};
 use crate::report::Bytes;
 use crate::run::{ByteCounter, Step};
-use crate::sys;
+use crate::sys::{self, Errno};
 
 /// Finds other processes that can copy some of a large file's ranges.
 pub trait FindHelpers: Sync {
@@ -51,6 +52,38 @@ impl Filler<'_> {
             Some(input) => self.transfer(input, (output, seeks), None, scratch),
             None => self.receive(source, output, seeks && may_leave_gaps, scratch),
         }
+    }
+
+    /// Like [`Self::fill`], but shares the blocks of `basis` that the source still has.
+    pub fn fill_from(
+        &self,
+        source: &dyn Contents,
+        basis: &dyn Contents,
+        (output, target): (&Output<'_>, Target<'_>),
+        scratch: &mut Scratch,
+    ) -> Result<Bytes> {
+        let share = |file: &dyn Contents| match file.local() {
+            Some(input) if self.data.reflink != Reflink::Never => {
+                sys::clone_file(input.open_file().0, output.fd())
+            }
+            _ => Err(Errno::XDEV),
+        };
+        // A source that can be shared itself need not even be read.
+        if share(source).is_err() {
+            match share(basis) {
+                Ok(()) => {
+                    let files = [source, basis];
+                    let bytes =
+                        patch(self.engine, files, (output, Step::Share), &mut scratch.buffer)?;
+                    return basis.check_unchanged().map(|()| bytes);
+                }
+                Err(_) => self.engine.run.notice(Topic::EarlierNotShared, output.entry.public()),
+            }
+        }
+        // A clone that failed may have left anything, and the steps expect an empty file.
+        sys::resize(output.fd(), 0)
+            .map_err(|errno| output.entry.error(Operation::Resize, errno))?;
+        self.fill(source, (output, target), scratch)
     }
 
     /// Copies a local file by the four steps. With `reached`, it goes on from there.

@@ -139,11 +139,12 @@ pub(super) fn discard(entry: LocalEntry<'_>, existing: Option<Metadata>) {
 }
 
 /// Reads the copy at `entry`, which has been flushed, past the page cache, and compares it with
-/// its source. `written` is the metadata of the descriptor that it was written through.
+/// its source. `written` is the metadata of the descriptor that it was written through. With
+/// `prefix`, the source may go on after that many bytes.
 pub(super) fn verify(
     engine: &Engine<'_>,
     (entry, written): (LocalEntry<'_>, &Metadata),
-    source: &dyn Contents,
+    (source, prefix): (&dyn Contents, Option<u64>),
     buffer: &mut Buffer,
 ) -> Result<()> {
     let failed = |errno| entry.error(Operation::Verify, errno);
@@ -158,7 +159,7 @@ pub(super) fn verify(
     sys::drop_cache(fd.as_fd()).map_err(failed)?;
     // A device goes on after the copy that was written to it.
     let limit = match (written.kind, source.local()) {
-        (Kind::File, _) => u64::MAX,
+        (Kind::File, _) => prefix.map_or(u64::MAX, |prefix| prefix.max(written.size)),
         (_, Some(input)) => sys::end_of(input.fd.as_fd()).map_err(failed)?,
         (_, None) => source.metadata().size,
     };

@@ -29,6 +29,10 @@ pub struct Preserve {
     /// The destination keeps no owners, so a copy that gets another one loses its set-id bits.
     pub(crate) loses_owner: bool,
     pub(crate) acls_like_xattrs: bool,
+    /// `owner` is not about the user. The mode is then kept as it is, whoever owns the copy.
+    pub(crate) skips_user: bool,
+    /// `owner` is not about the group.
+    pub(crate) skips_group: bool,
 }
 
 impl Preserve {

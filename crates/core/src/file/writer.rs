@@ -1,22 +1,21 @@
 //! Writing one regular file: create, data, attributes, flush, close and rename, in that order.
 
 use super::fill::{Filler, FindHelpers};
-use super::output::{discard, verify};
+use super::finish::{Original, abandon, spoils};
+use super::patch::patch;
 use super::placement::narrow_mode;
 use super::resume::{Partial, WORTH_RESUMING};
 use super::{
-    Attributes, Contents, InitialMode, Input, Keep, Output, Placement, Scratch, Staged, Subject,
-    Target, first_difference,
+    Attributes, Contents, InitialMode, Input, Output, Placement, Scratch, Staged, Subject, Target,
+    first_difference,
 };
 use crate::dir::{LocalEntry, Sameness, Turn};
 use crate::engine::Engine;
-use crate::error::{Cause, Error, Operation, Result};
+use crate::error::{Cause, Operation, Result};
 use crate::feature::Feature;
 use crate::metadata::{Kind, Metadata};
-use crate::policy::Event;
 use crate::range::{DataOptions, Reflink};
-use crate::report::Bytes;
-use crate::run::{Step, means_full};
+use crate::run::Step;
 use crate::sys::{self, Errno, Inode, OFlags};
 
 /// A smaller file spends most of its time waiting for its directory, and a larger one on its data.
@@ -36,24 +35,19 @@ pub(crate) struct Writer<'a> {
     pub creates_through_links: bool,
     pub verify: bool,
     pub durable: bool,
-}
-
-/// One file on its way.
-#[derive(Clone, Copy)]
-struct Original<'a> {
-    contents: &'a dyn Contents,
-    attributes: &'a Attributes,
-    /// Whether only a whole copy of one state of the source may stay.
-    all_or_nothing: bool,
-    /// Whether a later run can go on with a copy that was stopped.
-    is_resumable: bool,
+    /// Keeps a copy of a source that was only appended to while it was read.
+    pub takes_prefixes: bool,
+    /// An older version of the file, whose blocks are shared where they are still right.
+    pub basis: Option<&'a dyn Contents>,
+    /// Gives a notice if the source's blocks cannot be shared.
+    pub is_clone: bool,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(engine: &'a Engine<'a>, data: DataOptions) -> Self {
         let (attributes_only, default_modes, creates_through_links, verify, durable) =
             Default::default();
-        let helpers = None;
+        let (helpers, takes_prefixes, basis, is_clone) = Default::default();
         Self {
             engine,
             helpers,
@@ -63,6 +57,9 @@ impl<'a> Writer<'a> {
             creates_through_links,
             verify,
             durable,
+            takes_prefixes,
+            basis,
+            is_clone,
         }
     }
 
@@ -75,7 +72,13 @@ impl<'a> Writer<'a> {
         scratch: &mut Scratch,
     ) -> Result<bool> {
         let all_or_nothing = matches!(placement, Placement::Staged(_));
-        let original = Original { contents, attributes, all_or_nothing, is_resumable: false };
+        let original = Original {
+            contents,
+            attributes,
+            all_or_nothing,
+            is_resumable: false,
+            is_update: false,
+        };
         let (placement, mark) = self.prepare(target, placement)?;
         if let Placement::InPlace(existing) = placement {
             turn.release();
@@ -83,7 +86,9 @@ impl<'a> Writer<'a> {
         }
         let source = contents.metadata();
         let is_small = source.kind == Kind::File && source.size < SMALL_FILE;
-        let seat = target.dir.filter(|_| is_small && self.data.reflink != Reflink::Always);
+        let seat = target
+            .dir
+            .filter(|_| is_small && !self.is_clone && self.data.reflink != Reflink::Always);
         let seat = seat
             .and_then(|dir| self.engine.dirs.extra.seat(target.entry.parent, dir.is_new(), turn));
         let (mut writer, mut target) = (*self, target);
@@ -101,6 +106,40 @@ impl<'a> Writer<'a> {
             turn.release();
         }
         writer.write_staged(original, (target, mark), existing.is_some(), turn, scratch)
+    }
+
+    /// Makes the regular file `old` equal to a source, writing only the blocks that differ where
+    /// it can be read and written at any offset.
+    pub fn update_in_place(
+        &self,
+        (contents, attributes): (&dyn Contents, &Attributes),
+        (target, old): (Target<'_>, &Metadata),
+        scratch: &mut Scratch,
+    ) -> Result<bool> {
+        let (engine, entry) = (self.engine, target.entry);
+        let original = Original {
+            contents,
+            attributes,
+            all_or_nothing: false,
+            is_resumable: false,
+            is_update: true,
+        };
+        let can_patch = target.mount_has(engine, Feature::RandomWrites);
+        let Some(before) =
+            can_patch.then(|| Input::open(engine, entry, Kind::File, false).ok()).flatten()
+        else {
+            return self.write_in_place(original, target, old, scratch);
+        };
+        let output = Output::open(engine, entry, Kind::File, OFlags::NOFOLLOW)?;
+        if !output
+            .existing
+            .is_some_and(|it| it.kind == Kind::File && it.size == before.metadata.size)
+        {
+            return Err(entry.error(Operation::Create, Cause::Changed));
+        }
+        narrow_mode(Inode::Open(output.fd()), attributes, old);
+        let bytes = patch(engine, [contents, &before], (&output, Step::Skip), &mut scratch.buffer)?;
+        self.finish(original, (output, target), (InitialMode::default(), Some(bytes)), scratch)
     }
 
     /// The placement that the storage allows, and the first character of a staged name.
@@ -170,6 +209,7 @@ impl<'a> Writer<'a> {
     ) -> Result<bool> {
         let source = original.contents.metadata();
         if let Some(input) = original.contents.local().filter(|_| source.size >= WORTH_RESUMING)
+            && self.basis.is_none()
             && target.mount_has(self.engine, Feature::RandomWrites)
             && let Some(partial) = Partial::lock(self.engine, target, mark)
         {
@@ -286,127 +326,15 @@ impl<'a> Writer<'a> {
         initial: InitialMode,
         scratch: &mut Scratch,
     ) -> Result<bool> {
-        let fill = || self.filler().fill(original.contents, (&output, target), scratch);
+        let fill = || match self.basis {
+            Some(basis) => {
+                self.filler().fill_from(original.contents, basis, (&output, target), scratch)
+            }
+            None => self.filler().fill(original.contents, (&output, target), scratch),
+        };
         match (!self.attributes_only).then(fill).transpose() {
             Ok(bytes) => self.finish(original, (output, target), (initial, bytes), scratch),
             Err(error) => Err(abandon(output, initial, spoils(original, &error), error)),
         }
     }
-
-    /// Checks a file that has all its data, gives it its attributes, flushes it and closes it.
-    fn finish(
-        &self,
-        original: Original<'_>,
-        (output, target): (Output<'_>, Target<'_>),
-        (initial, bytes): (InitialMode, Option<Bytes>),
-        scratch: &mut Scratch,
-    ) -> Result<bool> {
-        let (engine, run, attributes) = (self.engine, &self.engine.run, original.attributes);
-        let (entry, existing) = (output.entry, output.existing);
-        // A device that is written to is not a copy, and keeps its own attributes.
-        let is_copy = output.is_regular();
-        // Behind FUSE, closing may be what uploads the file and stamps it.
-        let is_made_by_close = || {
-            let known = target.dir.filter(|_| existing.is_none()).map(|dir| dir.filesystem());
-            is_copy
-                && known
-                    .unwrap_or_else(|| run.mounts.filesystem(output.on_device()))
-                    .uploads_on_close()
-        };
-        let verifies = self.verify && bytes.is_some();
-        let waits_for_close =
-            (verifies || attributes.preserve.times != Keep::No) && is_made_by_close();
-        let mut check = || {
-            // A mixture of two states is worse than the old one.
-            original.all_or_nothing.then(|| original.contents.check_unchanged()).transpose()?;
-            let written =
-                verifies.then(|| self.flush_to_verify(original.contents, &output)).transpose()?;
-            if let Some(written) = written.filter(|_| !waits_for_close) {
-                verify(engine, (entry, &written), original.contents, &mut scratch.buffer)?;
-            }
-            Ok(written)
-        };
-        let written = match check() {
-            Ok(written) => written,
-            Err(error) => {
-                return Err(abandon(output, initial, fails_check(original, &error), error));
-            }
-        };
-        let mut named = target.subject(attributes, initial);
-        if existing.is_some() {
-            (named.inode, named.may_have_acl) = (entry.inode(true), true);
-        }
-        let open = Subject { inode: Inode::Open(output.fd()), ..named };
-        let mut complete = !is_copy
-            || attributes.apply_all_but_times(run, open, output.created)
-                & (waits_for_close || attributes.apply_times(run, open));
-        let flushed = match (self.durable, original.all_or_nothing) {
-            (false, _) => Ok(()),
-            // Left for later, a crash could give the name to a file without data.
-            (true, true) => sys::sync(output.fd()),
-            (true, false) => engine.flusher.flush(&run.mounts, output.on_device()),
-        };
-        // Pipes and terminals have nothing to flush.
-        if let Some(errno) = flushed.err().filter(|&errno| is_copy || errno != Errno::INVAL) {
-            output.discard();
-            return Err(entry.error(Operation::Flush, errno));
-        }
-        output.close()?;
-        if waits_for_close {
-            if let Some(written) = written {
-                verify(engine, (entry, &written), original.contents, &mut scratch.buffer)
-                    .inspect_err(|error| {
-                        _ = fails_check(original, error).then(|| discard(entry, existing))
-                    })?;
-            }
-            complete &= attributes.apply_times(run, named);
-        }
-        bytes.inspect(|&bytes| run.emit(Event::Copied { destination: entry.public(), bytes }));
-        Ok(complete)
-    }
-
-    /// Writes a file out, so that it can be read back. Returns its metadata.
-    fn flush_to_verify(&self, source: &dyn Contents, output: &Output<'_>) -> Result<Metadata> {
-        let entry = output.entry;
-        let written =
-            sys::stat(output.fd()).map_err(|errno| entry.error(Operation::Verify, errno))?;
-        if ![written.kind, source.metadata().kind]
-            .iter()
-            .all(|it| matches!(it, Kind::File | Kind::BlockDevice))
-        {
-            let cause = Cause::Invalid("pipes and character devices cannot be read again");
-            return Err(entry.error(Operation::Verify, cause));
-        }
-        sys::sync(output.fd()).map_err(|errno| entry.error(Operation::Flush, errno))?;
-        Ok(written)
-    }
-}
-
-/// Whether a copy that has met `error` must go. What could be read from a failing source is worth
-/// having. The start of a file that was cut off would only pass for a newer copy.
-fn spoils(original: Original<'_>, error: &Error) -> bool {
-    if *error.cause() == Cause::Stopped {
-        return !original.is_resumable;
-    }
-    original.all_or_nothing
-        || *error.cause() == Cause::Mismatch
-        || matches!(error.operation(), Operation::Share | Operation::Flush)
-        || means_full(error)
-}
-
-/// The same for an error in checking a whole copy. One that cannot be read back goes. One whose
-/// check could not begin stays, since it may be the only one, as from a pipe.
-fn fails_check(original: Original<'_>, error: &Error) -> bool {
-    spoils(original, error)
-        || error.operation() != Operation::Verify && *error.cause() != Cause::Stopped
-}
-
-fn abandon(output: Output<'_>, initial: InitialMode, is_spoilt: bool, error: Error) -> Error {
-    if is_spoilt {
-        output.discard();
-    } else if initial.early != 0 {
-        // A copy that is left without its attributes will not stay behind a private directory.
-        let _ = Inode::Open(output.fd()).set_mode(initial.mode & !initial.early);
-    }
-    error
 }

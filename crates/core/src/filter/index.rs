@@ -22,8 +22,10 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub fn new<'a>(patterns: impl Iterator<Item = &'a Pattern>) -> Self {
-        let literals: Vec<_> = patterns.map(Pattern::literals).collect();
+    /// A rule without a pattern is tried on every path.
+    pub fn new<'a>(patterns: impl Iterator<Item = Option<&'a Pattern>>) -> Self {
+        let literals: Vec<_> =
+            patterns.map(|it| it.map_or(Vec::new(), Pattern::literals)).collect();
         let mut uses = HashMap::<&[u8], usize>::new();
         literals.iter().flatten().for_each(|text| *uses.entry(text).or_default() += 1);
         let (mut by_literal, mut unindexed) = (BTreeMap::<&[u8], Vec<usize>>::new(), Vec::new());
@@ -85,7 +87,7 @@ mod tests {
         ) {
             let parse = |rule: &String| Pattern::parse(rule.as_bytes()).unwrap();
             let patterns: Vec<_> = rules.iter().map(parse).collect();
-            let index = Index::new(patterns.iter());
+            let index = Index::new(patterns.iter().map(Some));
             for path in paths.iter().map(|path| path.trim_start_matches('/').as_bytes()) {
                 let matches = |rule: usize| patterns[rule].matches(path, is_directory);
                 let in_turn = (0..patterns.len()).find(|&rule| matches(rule));
@@ -100,10 +102,13 @@ mod tests {
             let rule = |n: usize| Pattern::parse(shape.replace('#', &n.to_string()).as_bytes());
             let patterns: Vec<_> = (0..500).map(|n| rule(n).unwrap()).collect();
             let mut tried = Vec::new();
-            Index::new(patterns.iter()).first(b"project7/scratch/measurement-1-run7.csv", |rule| {
-                tried.push(rule);
-                false
-            });
+            Index::new(patterns.iter().map(Some)).first(
+                b"project7/scratch/measurement-1-run7.csv",
+                |rule| {
+                    tried.push(rule);
+                    false
+                },
+            );
             assert_eq!(tried, [7]);
         }
     }

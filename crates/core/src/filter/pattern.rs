@@ -59,6 +59,10 @@ impl Pattern {
         })
     }
 
+    pub fn is_anchored(&self) -> bool {
+        self.anchored
+    }
+
     /// Pieces of text that every path that matches contains.
     ///
     /// They hold no slash at either end, because matching may add one before or after the path.

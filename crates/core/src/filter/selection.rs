@@ -1,9 +1,9 @@
 //! A list of paths in a tree, as a walk needs it: the listed names directory by directory.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -42,13 +42,35 @@ impl Selection {
         Self { recursive, ..self }
     }
 
+    /// The paths, each with whether anything in it is taken if it is a directory.
+    pub(crate) fn paths(&self) -> impl ExactSizeIterator<Item = (PathBuf, bool)> {
+        self.paths.iter().map(|packed| {
+            let names =
+                packed.split(|&byte| byte == 0).filter(|name| !matches!(name, [] | [CONTENTS]));
+            (
+                names.map(OsStr::from_bytes).collect(),
+                self.recursive || packed.ends_with(&[CONTENTS]),
+            )
+        })
+    }
+
+    /// Whether a path has a slash after it.
+    pub(crate) fn lists_contents(&self) -> bool {
+        self.paths.iter().any(|path| path.ends_with(&[CONTENTS]))
+    }
+
+    /// A hash that is equal for equal lists.
+    pub(crate) fn hash(&self) -> u64 {
+        self.paths.iter().fold(0, |sum, path| crate::names::hash(path).wrapping_add(sum))
+    }
+
     pub(crate) fn top(&self) -> Scope {
         self.scope(0..self.paths.len(), 0)
     }
 
     /// The scope of an entry of a directory that has the scope `within`.
     pub(crate) fn below(&self, within: &Scope, name: &CStr) -> Scope {
-        if within.reach == Reach::Everything {
+        if within.reach == Reach::Everything && !within.leads_on {
             return Scope::EVERYTHING;
         }
         let name = name.to_bytes_with_nul();
@@ -56,7 +78,11 @@ impl Selection {
         let before = paths.partition_point(|path| &path[within.prefix..] < name);
         let count = paths[before..].partition_point(|path| path[within.prefix..].starts_with(name));
         let start = within.paths.start + before;
-        self.scope(start..start + count, within.prefix + name.len())
+        let scope = self.scope(start..start + count, within.prefix + name.len());
+        match within.reach {
+            Reach::Everything => Scope { reach: Reach::Everything, ..scope },
+            _ => scope,
+        }
     }
 
     fn scope(&self, paths: Range<usize>, prefix: usize) -> Scope {
@@ -130,6 +156,16 @@ impl Scope {
     /// Whether all the entries directly in the directory are taken.
     pub fn takes_all_names(&self) -> bool {
         self.reach != Reach::Listed
+    }
+
+    /// Whether everything below the directory is taken.
+    pub fn takes_everything(&self) -> bool {
+        self.reach == Reach::Everything
+    }
+
+    /// Whether the list has the entry, or a path below it.
+    pub fn is_listed(&self) -> bool {
+        !self.paths.is_empty()
     }
 
     /// Whether the list says that the entry is a directory.

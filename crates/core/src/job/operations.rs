@@ -7,7 +7,7 @@ use super::Job;
 use crate::error::Error;
 use crate::ops::{
     self, CompareOptions, CompareReport, ConcatOptions, CopyOptions, MoveOptions, OpenFile,
-    ProbeOptions, ProbeReport, RemoveOptions, SyncOptions, SyncReport,
+    ProbeOptions, ProbeReport, RemoveOptions, SourceTree, SyncOptions, SyncReport,
 };
 use crate::report::{Bytes, Report};
 
@@ -185,6 +185,36 @@ impl Job<'_> {
     ) -> SyncReport {
         let (paths, mut synced) = ([source.as_ref(), destination.as_ref()], SyncReport::default());
         let report = self.run(|coordinator| synced = ops::sync(coordinator, paths, options));
+        SyncReport { report, ..synced }
+    }
+
+    /// Syncs paths of several directories into the directory `destination`, as rsync does with its
+    /// operands. [`SyncOptions::only`] does not apply.
+    ///
+    /// Directories of one name are merged, and otherwise the first source that has a name wins.
+    /// Entries are deleted only in directories that are taken with all their contents. A single
+    /// file gets the name `destination` itself, unless that is a directory or ends in a slash.
+    ///
+    /// ```
+    /// use offcopy_core::{Job, Selection, SourceTree, SyncOptions};
+    ///
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let (home, backup) = (scratch.path().join("home"), scratch.path().join("backup"));
+    /// # std::fs::create_dir_all(home.join("ann/mail"))?;
+    /// let mail = SourceTree::new(&home, Selection::new(["ann/mail"])?.recursive(true));
+    /// Job::new().sync_all(&[mail], &backup, &SyncOptions::new()).report.into_result()?;
+    /// assert!(backup.join("ann/mail").is_dir());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn sync_all(
+        &self,
+        sources: &[SourceTree],
+        destination: impl AsRef<Path>,
+        options: &SyncOptions,
+    ) -> SyncReport {
+        let (operands, mut synced) = ((sources, destination.as_ref()), SyncReport::default());
+        let options = options.clone().only(None);
+        let report = self.alone().run(|it| synced = ops::sync_all(it, operands, &options));
         SyncReport { report, ..synced }
     }
 }

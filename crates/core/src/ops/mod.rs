@@ -1,6 +1,7 @@
 //! The operations. `Job` has a method for each, which describes it.
 
 mod backup;
+mod choice;
 mod compare;
 mod concat;
 mod copy;
@@ -29,5 +30,5 @@ pub use remove::RemoveOptions;
 pub(crate) use remove::remove;
 pub use rename::MoveOptions;
 pub(crate) use rename::rename;
-pub(crate) use sync::sync;
-pub use sync::{SyncOptions, SyncReport};
+pub use sync::{Lock, SourceTree, SyncOptions, SyncReport};
+pub(crate) use sync::{sync, sync_all};

@@ -8,10 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::end::Source;
 use crate::error::Result;
-use crate::filter::Filter;
 use crate::listing::Listing;
-use crate::metadata::Kind;
-use crate::names::Index;
 use crate::run::Run;
 use crate::storage::Spelling;
 use crate::sys;
@@ -71,11 +68,6 @@ impl TreePath {
         }
         OsString::from_vec(path).into()
     }
-
-    /// Whether `filter` includes the entry `name` of this directory.
-    pub fn passes(&self, filter: &Filter, name: &CStr, kind: Kind) -> bool {
-        filter.is_empty() || filter.includes(self.of(name), kind == Kind::Directory)
-    }
 }
 
 /// Lists two directories. Small ones overlap with other workers' work, large ones with each other.
@@ -95,19 +87,6 @@ pub(super) fn list_both<A: Source, B: Source>(
         })
     })?;
     Ok((names, listed.into_inner().unwrap_or_else(list_second)?))
-}
-
-/// `names`, and after them those of `others` that are not among them.
-pub(super) fn union(mut names: Listing, others: &Listing) -> Listing {
-    if !others.is_empty() {
-        let index = Index::of(&names);
-        for (name, kind) in others.iter() {
-            if index.find(&names, name).is_none() {
-                names.push(name, kind);
-            }
-        }
-    }
-    names
 }
 
 /// Of each group of look-alikes, the names that a destination would take for an earlier one, each

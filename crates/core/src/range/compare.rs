@@ -1,4 +1,4 @@
-//! Comparing the bytes of two open files. Every byte is read: no map of holes is trusted.
+//! Comparing the bytes of two open files. Every byte is read, holes too.
 
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
@@ -63,7 +63,8 @@ impl Comparison<'_> {
         failure.into_inner().map_or(Ok(reached.unwrap_or(0)), Err)
     }
 
-    fn scan(&self, range: Range<u64>, buffer: &mut Buffer) -> Result<Option<u64>, Error> {
+    /// The first offset in `range` at which the two differ, or at which only one has ended.
+    pub fn scan(&self, range: Range<u64>, buffer: &mut Buffer) -> Result<Option<u64>, Error> {
         let mut at = range.start;
         while at < range.end {
             // One byte more than is expected shows the end without a further call.

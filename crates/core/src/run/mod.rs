@@ -10,4 +10,4 @@ pub(crate) use controller::Controller;
 pub(crate) use governor::{BYTES_PER_UNIT, Governor, SHORTEST_SAMPLE};
 pub(crate) use settings::Settings;
 pub(crate) use state::{DEVICE_FULL, Run, means_full};
-pub(crate) use tally::{ByteCounter, Counter, Step, Tally};
+pub(crate) use tally::{ByteCounter, Counter, SpreadCounter, Step, Tally};

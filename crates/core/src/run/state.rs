@@ -2,12 +2,13 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::entry::Entry;
 use crate::error::{Cause, Error, Operation};
-use crate::feature::{Feature, Notice};
+use crate::feature::{Notice, Topic};
 use crate::lock::lock;
+use crate::metadata::{Kind, Metadata};
 use crate::policy::{Event, OnError};
 use crate::report::{Report, Stop};
 use crate::run::Settings;
@@ -17,6 +18,10 @@ use crate::sys::Errno;
 
 /// Often enough for a smooth display, and seldom enough to cost nothing.
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
+/// Longer than a tick of the clock that stamps files.
+const FINE_TICK: Duration = Duration::from_millis(20);
+/// The same, on filesystems that keep whole seconds or, like FAT, even ones.
+const COARSE_TICK: Duration = Duration::from_millis(2020);
 
 pub(crate) struct Run<'a> {
     pub settings: &'a Settings<'a>,
@@ -85,19 +90,33 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// A write in the same tick as the last one would not show in the times, so a source that
+    /// is to be removed waits for the next before it is read.
+    pub fn wait_out_tick(&self, metadata: &Metadata) {
+        let changed = metadata.changed;
+        let tick = if changed.nanos == 0 { COARSE_TICK } else { FINE_TICK };
+        let stamp = Duration::new(changed.seconds.try_into().unwrap_or(0), changed.nanos);
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        // A stamp far ahead comes from a server's clock, of which nothing is known.
+        if metadata.kind == Kind::File && now.abs_diff(stamp) < tick {
+            self.pause((stamp + tick).saturating_sub(now));
+        }
+    }
+
     pub fn emit(&self, event: Event<'_>) {
         if let Some(listener) = self.settings.listener {
             listener(&event);
         }
     }
 
-    /// Says that the destination lacks a feature, unless a notice of that kind has been given.
-    pub fn notice(&self, lacks: Feature, destination: Entry<'_>) {
-        let (kind, mut given) = (Notice::kind_of(lacks), lock(&self.notices));
+    /// Says what the destination cannot do, unless a notice of that kind has been given.
+    pub fn notice(&self, topic: impl Into<Topic>, destination: Entry<'_>) {
+        let topic = topic.into();
+        let (kind, mut given) = (topic.notice().0, lock(&self.notices));
         if !given.contains(&kind) {
             given.push(kind);
             drop(given);
-            self.emit(Event::Notice(&Notice::new(lacks, destination.path())));
+            self.emit(Event::Notice(&Notice::new(topic, destination.path())));
         }
     }
 

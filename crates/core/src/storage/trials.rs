@@ -71,7 +71,7 @@ impl<'a> Sample<'a> {
         let mut others = owners.into_iter().filter(|&owner| owner != (own.uid, own.gid)).peekable();
         let mut keeps = others.peek().is_none();
         while let (false, Some((uid, gid))) = (keeps, others.next()) {
-            keeps = accepted(self.inode().set_owner(Some(uid), gid))?
+            keeps = accepted(self.inode().set_owner(Some(uid), Some(gid)))?
                 && self.look().map(|now| (now.uid, now.gid))? == (uid, gid);
         }
         Ok(keeps)

@@ -70,9 +70,9 @@ impl Inode<'_> {
         }
     }
 
-    /// Sets the group and, if given, the owner.
-    pub fn set_owner(self, uid: Option<u32>, gid: u32) -> Result<()> {
-        let (uid, gid) = (uid.map(Uid::from_raw_unchecked), Some(Gid::from_raw_unchecked(gid)));
+    /// Sets the owner and the group, as far as they are given.
+    pub fn set_owner(self, uid: Option<u32>, gid: Option<u32>) -> Result<()> {
+        let (uid, gid) = (uid.map(Uid::from_raw_unchecked), gid.map(Gid::from_raw_unchecked));
         call(Call::Chown, self.name(), || match self {
             Inode::Open(fd) => fs::chownat(fd, c"", uid, gid, AtFlags::EMPTY_PATH),
             Inode::Named { dir, name, follow } => {

@@ -9,6 +9,11 @@ pub mod sys {
     pub use crate::sys::*;
 }
 
+/// Reading the lists that users save.
+pub mod lines {
+    pub use crate::filter::{decode, entries};
+}
+
 /// Moving blocks from one file to another, where the filesystem can.
 pub mod extents {
     pub use crate::job::move_range;
@@ -18,7 +23,8 @@ pub mod extents {
 /// A tree as a source or a destination, and the values that those traits speak of.
 pub mod end {
     pub use crate::dir::{FileId, Turn};
-    pub use crate::end::{At, Destination, Flaws, NewEntry, Removal, Source, TimeMatch, User};
+    pub use crate::end::{At, Destination, Flaws, Mention, NewEntry, Removal, Source};
+    pub use crate::end::{TimeMatch, User, Writing};
     pub use crate::entry::Parent;
     pub use crate::feature::Feature;
     pub use crate::file::{Attributes, Claim, Contents, FirstName, Links, Scratch};

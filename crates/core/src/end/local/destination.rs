@@ -3,14 +3,15 @@
 use std::ffi::CStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::{LocalDir, LocalEnd};
+use super::{LocalDir, LocalEnd, RunLock};
 use crate::dir::{FileId, LocalEntry, OpenDir, Turn};
-use crate::end::{At, Destination, Flaws, NewEntry, Removal, TimeMatch, User};
+use crate::end::{At, Destination, Flaws, NewEntry, Removal, TimeMatch, User, Writing};
+use crate::engine::Engine;
 use crate::error::{Cause, Operation, Result};
 use crate::feature::Feature;
 use crate::file::{
-    Attributes, Claim, DirectoryFacts, InitialMode, Location, OutputDir, Placement, Scratch,
-    Subject, Target,
+    Attributes, Claim, DirectoryFacts, InitialMode, Input, Location, OutputDir, Placement, Scratch,
+    Subject, Target, Writer,
 };
 use crate::metadata::{Kind, Metadata, Timestamp};
 use crate::names::may_be_short_name;
@@ -62,7 +63,7 @@ impl LocalEnd<'_> {
 
     fn mend(&self, to: Subject<'_>, attributes: &Attributes, flaws: &Flaws) -> bool {
         let run = &self.engine.run;
-        if !flaws.beyond_time {
+        if !flaws.differences.go_beyond_time() {
             return attributes.apply_times(run, to);
         }
         // Changing extended attributes takes the right to write.
@@ -88,10 +89,7 @@ impl LocalEnd<'_> {
     ) -> Result<()> {
         let is_source =
             |source| self.engine.overlap.are_one_directory((sys::CWD, source), (open.fd(), c"."));
-        match self.may_be_other(own, to_empty)
-            && entry.depth() > 0
-            && self.other.is_some_and(is_source)
-        {
+        match entry.depth() > 0 && self.others_like(own, to_empty).any(is_source) {
             true if to_empty => Err(entry.error(Operation::Remove, Cause::InsideDestination)),
             true => Err(entry.error(Operation::Sync, Cause::InsideDestination)),
             false => Ok(()),
@@ -225,7 +223,9 @@ impl Destination for LocalEnd<'_> {
         let (run, open) = (&self.engine.run, dir.open()?);
         let subject = dir.output.subject(&open, attributes);
         let complete = match flaws {
-            Some(flaws) if flaws.beyond_time => self.mend(subject, attributes, flaws),
+            Some(flaws) if flaws.differences.go_beyond_time() => {
+                self.mend(subject, attributes, flaws)
+            }
             _ if is_new || is_unlocked => attributes.apply(run, subject),
             _ => attributes.apply_times(run, subject),
         };
@@ -245,9 +245,21 @@ impl Destination for LocalEnd<'_> {
         self.change(at, |target| {
             let (writer, to) = (&self.writer, (target, Placement::Staged(existing)));
             match new {
-                NewEntry::File(contents) => {
+                NewEntry::File(contents, Writing { basis, is_clone, in_place, durable }) => {
                     self.wait_for_next_step(at, attributes.metadata.modified);
-                    writer.write_file((contents, attributes), to, turn, scratch)
+                    let writer = Writer { durable: writer.durable || durable, is_clone, ..*writer };
+                    match existing.filter(|old| in_place && old.kind == Kind::File) {
+                        Some(old) => {
+                            turn.release();
+                            writer.update_in_place((contents, attributes), (target, old), scratch)
+                        }
+                        None => Writer { basis, ..writer }.write_file(
+                            (contents, attributes),
+                            to,
+                            turn,
+                            scratch,
+                        ),
+                    }
                 }
                 NewEntry::Symlink(target) => {
                     writer.write_special((Some(target), attributes), to, turn)
@@ -296,6 +308,30 @@ impl Destination for LocalEnd<'_> {
                 self.writer.write_link((first, own), (target, Placement::Staged(existing)))
             })
         })
+    }
+
+    fn flush(&self, at: At<'_, LocalDir>) -> Result<()> {
+        let Engine { run, flusher, .. } = self.engine;
+        self.with(at, |entry| {
+            if at.name.is_empty() {
+                return at.dir.output.flush(self.engine, entry.parent);
+            }
+            let file = Input::open(self.engine, entry, Kind::File, false)?;
+            let flushed =
+                flusher.flush(&run.mounts, (file.open_file().0, file.metadata.identity.device));
+            flushed.map_err(|errno| entry.error(Operation::Flush, errno))
+        })
+    }
+
+    fn finish_flushing(&self) -> Result<()> {
+        let Engine { run, dirs, flusher, .. } = self.engine;
+        let top = dirs.working().entry(&self.operand);
+        let flushed = flusher.flush_parent(&run.mounts, top).and_then(|()| flusher.finish());
+        flushed.map_err(|errno| top.error(Operation::Flush, errno))
+    }
+
+    fn has_company(&self) -> bool {
+        self.lock.is_some_and(RunLock::has_company)
     }
 
     fn rename(&self, at: At<'_, LocalDir>, found: &Metadata, name: &[u8]) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 use std::sync::OnceLock;
 
-use super::LocalDir;
+use super::{LocalDir, RunLock};
 use crate::coordinator::Coordinator;
 use crate::dir::{LocalEntry, OpenDir};
 use crate::end::{At, User};
@@ -11,6 +11,7 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::file::{DirectoryFacts, Writer};
 use crate::metadata::Metadata;
+use crate::options::{LinkOptions, is_unsafe_link};
 use crate::range::DataOptions;
 use crate::sys::{self, Inode};
 
@@ -22,10 +23,12 @@ pub(crate) struct LocalEnd<'a> {
     pub(super) operand: CString,
     /// Whether the operand stands for its target if it is a symbolic link.
     pub(super) follows_operand: bool,
-    /// The other end's operand, if it is a directory of this host. The walk must never enter it.
-    pub(super) other: Option<&'a CStr>,
-    /// That directory's metadata, from when it was first needed. By then a new one has been made.
-    other_metadata: OnceLock<Option<Metadata>>,
+    pub(super) links: LinkOptions,
+    /// The other end's operands that are directories of this host. The walk must never enter them.
+    others: &'a [CString],
+    /// Their metadata, from when it was first needed. By then a new one has been made.
+    others_metadata: OnceLock<Vec<Option<Metadata>>>,
+    pub(super) lock: Option<&'a RunLock>,
     pub(super) writer: Writer<'a>,
     /// Whether the job is to change nothing, not even a mode that keeps it from looking.
     pub(super) dry_run: bool,
@@ -43,8 +46,10 @@ impl<'a> LocalEnd<'a> {
             working: LocalDir::known(&engine.dirs, working, DirectoryFacts::default()),
             operand,
             follows_operand: true,
-            other: None,
-            other_metadata: OnceLock::new(),
+            links: LinkOptions::default(),
+            others: &[],
+            others_metadata: OnceLock::new(),
+            lock: None,
             writer: Writer::new(engine, DataOptions::default()),
             dry_run: false,
             user: User { uid, groups },
@@ -56,23 +61,51 @@ impl<'a> LocalEnd<'a> {
         Self { writer, dry_run, follows_operand: false, ..self }
     }
 
-    /// Keeps the walk out of this directory, should it be mounted inside the tree.
-    pub fn avoiding(self, other: &'a CStr) -> Self {
-        Self { other: Some(other), ..self }
+    /// Makes it follow the symbolic links in the tree that `links` names.
+    pub fn following(self, links: LinkOptions) -> Self {
+        Self { links, ..self }
     }
 
-    /// Whether a directory has the inode number of the other end's operand or, with `by_time`, its
-    /// time. Only such a one is worth a closer look.
-    pub(super) fn may_be_other(&self, directory: &Metadata, by_time: bool) -> bool {
-        let look = || sys::stat_at(sys::CWD, self.other?, true).ok();
-        self.other_metadata.get_or_init(look).is_some_and(|other| {
-            other.identity.inode == directory.identity.inode
-                || by_time && other.modified.seconds.abs_diff(directory.modified.seconds) <= 2
-        })
+    /// Makes it treat an operand that is a symbolic link like any link in a tree.
+    pub fn taking_operand_as_it_is(self) -> Self {
+        Self { follows_operand: false, ..self }
     }
 
-    pub(super) fn follows(&self, at: At<'_, LocalDir>) -> bool {
-        self.follows_operand && at.dir.dir().depth() == 0
+    /// Keeps the walk out of these directories, should they be mounted inside the tree.
+    pub fn avoiding(self, others: &'a [CString]) -> Self {
+        Self { others, ..self }
+    }
+
+    /// Lets it ask `lock` about other runs.
+    pub fn locked_by(self, lock: Option<&'a RunLock>) -> Self {
+        Self { lock, ..self }
+    }
+
+    /// The other end's operands that have this directory's inode number or, with `by_time`, its
+    /// time. Only those are worth a closer look.
+    pub(super) fn others_like(&self, own: &Metadata, by_time: bool) -> impl Iterator<Item = &CStr> {
+        let look = |other: &CString| sys::stat_at(sys::CWD, other, true).ok();
+        let known = self.others_metadata.get_or_init(|| self.others.iter().map(look).collect());
+        let is_alike = move |other: Metadata| {
+            other.identity.inode == own.identity.inode
+                || by_time && other.modified.seconds.abs_diff(own.modified.seconds) <= 2
+        };
+        let alike = self.others.iter().zip(known).filter(move |it| it.1.is_some_and(is_alike));
+        alike.map(|(other, _)| other.as_c_str())
+    }
+
+    /// Whether an entry stands for its target, should it be a symbolic link.
+    pub(super) fn follows(&self, entry: LocalEntry<'_>) -> bool {
+        let LinkOptions { follow_all, follow_directories, follow_unsafe, .. } = self.links;
+        let is_unsafe =
+            |target: CString| is_unsafe_link(target.as_bytes(), entry.depth().max(1) - 1);
+        self.follows_operand && entry.depth() == 0
+            || follow_all
+            || (follow_directories || follow_unsafe)
+                && sys::read_link(entry.at().0, entry.name).is_ok_and(|target| {
+                    follow_unsafe && is_unsafe(target)
+                        || follow_directories && entry.stat(true).is_ok_and(|it| it.is_dir())
+                })
     }
 
     /// Runs `work` on an entry while its directory is open.
@@ -84,11 +117,11 @@ impl<'a> LocalEnd<'a> {
         work(at.dir.open()?.entry(at.name))
     }
 
-    pub(super) fn inode<'e>(&self, at: At<'_, LocalDir>, entry: LocalEntry<'e>) -> Inode<'e> {
-        if at.name.is_empty() {
+    pub(super) fn inode<'e>(&self, entry: LocalEntry<'e>) -> Inode<'e> {
+        if entry.name.is_empty() {
             Inode::Open(entry.parent.fd())
         } else {
-            entry.inode(self.follows(at))
+            entry.inode(self.follows(entry))
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::dir::{Sameness, c_path};
 use crate::engine::Engine;
@@ -25,7 +25,46 @@ fn ending_in(path: &CStr, suffix: &str) -> CString {
     CString::new([&path[..end], suffix.as_bytes()].concat()).unwrap_or_default()
 }
 
+/// How a directory of the source and its copy, which need not exist, lie to each other.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Nesting {
+    Apart,
+    /// The copy is the source or lies inside it: by this way down, if paths show one.
+    CopyInside(Option<PathBuf>),
+    SourceInside,
+}
+
+impl Nesting {
+    pub fn is_same(&self) -> bool {
+        matches!(self, Self::CopyInside(Some(way)) if way.as_os_str().is_empty())
+    }
+
+    pub fn of(engine: &Engine<'_>, source: &Path, copy: &Path) -> Self {
+        let working = engine.dirs.working();
+        let slashed = |path: &Path| {
+            let path = c_path(path, Operation::Stat).unwrap_or_default();
+            if path.is_empty() { c"./".into() } else { ending_in(&path, "/") }
+        };
+        let is_directory = |path: &&Path| working.entry(&slashed(path)).stat(true).is_ok();
+        let Some(nearest) = copy.ancestors().find(is_directory) else { return Self::Apart };
+        let names = [source, nearest].map(slashed);
+        let [from, to] = names.each_ref().map(|path| working.entry(path));
+        let holds_source = || nearest == copy && engine.overlap.is_inside_destination(from, to);
+        if engine.overlap.is_inside_source(to, from) {
+            let way_down = || {
+                let [from, to] = [from, to].map(|entry| sys::real_path(&entry.path()).ok());
+                let way = to?.strip_prefix(from?).ok()?.join(copy.strip_prefix(nearest).ok()?);
+                Some(way.components().collect())
+            };
+            // Two mounts of one directory are each inside the other.
+            return Self::CopyInside(way_down().or_else(|| holds_source().then(PathBuf::new)));
+        }
+        if holds_source() { Self::SourceInside } else { Self::Apart }
+    }
+}
+
 impl Operands {
+    /// Fails unless the two can be synced, apart from how they [nest](Nesting).
     pub fn check(engine: &Engine<'_>, source: &Path, destination: &Path) -> Result<Self> {
         let working = engine.dirs.working();
         let bare = |path: &Path| match c_path(path, Operation::Stat)? {
@@ -66,22 +105,18 @@ impl Operands {
             _ if !metadata.is_dir() => return Ok(Self { source, destination }),
             _ => {}
         }
-        let directories = [&source, &destination].map(|path| ending_in(path, "/"));
-        let [inner, outer] = directories.each_ref().map(|path| working.entry(path));
-        if engine.overlap.is_inside_source(outer, inner) {
-            return refuse(Cause::IntoItself);
-        }
-        if existing.is_some() && engine.overlap.is_inside_destination(inner, outer) {
-            return refuse(Cause::InsideDestination);
-        }
-        let [source, destination] = directories;
+        let [source, destination] = [&source, &destination].map(|path| ending_in(path, "/"));
         Ok(Self { source, destination })
     }
 
+    pub fn are_directories(&self) -> bool {
+        self.source.as_bytes().ends_with(b"/")
+    }
+
     /// Removes what interrupted runs have staged for a destination that is a single file.
-    pub fn remove_leftovers(&self, engine: &Engine<'_>) -> Result<()> {
-        let destination = engine.dirs.working().entry(&self.destination);
-        if self.destination.as_bytes().ends_with(b"/") {
+    pub fn remove_leftovers(engine: &Engine<'_>, destination: &CStr) -> Result<()> {
+        let destination = engine.dirs.working().entry(destination);
+        if destination.name.to_bytes().ends_with(b"/") {
             return Ok(());
         }
         let own = Some(hash(destination.file_name().as_bytes()));

@@ -1,12 +1,12 @@
 //! Reading a local tree.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 
 use super::{LocalDir, LocalEnd};
-use crate::dir::{FileId, Order};
+use crate::dir::{FileId, LocalEntry, Order};
 use crate::end::{At, Source};
 use crate::engine::Engine;
-use crate::error::{Cause, Operation, Result};
+use crate::error::{Cause, IntoCause, Operation, Result};
 use crate::file::{Contents, Input, OutputDir, link_target, read_xattrs};
 use crate::listing::Listing;
 use crate::metadata::{Kind, Metadata};
@@ -15,6 +15,12 @@ use crate::xattrs::Xattrs;
 
 /// The bytes of names that are listed between two looks at whether the job has stopped.
 const PART: usize = 256 << 10;
+/// No file of filter rules that somebody keeps in a directory is longer.
+const LONGEST_RULES: u64 = 16 << 20;
+
+fn is_link(entry: LocalEntry<'_>) -> bool {
+    entry.stat(false).is_ok_and(|own| own.is_symlink())
+}
 
 impl Source for LocalEnd<'_> {
     type Dir = LocalDir;
@@ -28,8 +34,9 @@ impl Source for LocalEnd<'_> {
     }
 
     fn enter(&self, at: At<'_, LocalDir>) -> Result<(LocalDir, Metadata)> {
-        let (Engine { dirs, overlap, .. }, follow) = (self.engine, self.follows(at));
+        let Engine { dirs, overlap, .. } = self.engine;
         self.with(at, |entry| {
+            let follow = self.follows(entry);
             let (opened, unreadable) = match dirs.open(entry, follow) {
                 Err(errno) => (dirs.open_unlisted(entry, follow).map_err(|_| errno), Some(errno)),
                 opened => (opened, None),
@@ -38,13 +45,12 @@ impl Source for LocalEnd<'_> {
                 Errno::NOTDIR | Errno::LOOP => entry.error(Operation::List, Cause::Changed),
                 _ => entry.error(Operation::List, errno),
             })?;
-            if entry.depth() > 0
-                && self.may_be_other(&metadata, false)
-                && self.other.is_some_and(|other| {
-                    overlap.are_one_directory((open.fd(), c"."), (sys::CWD, other))
-                })
-            {
+            let is_other = |other| overlap.are_one_directory((open.fd(), c"."), (sys::CWD, other));
+            if entry.depth() > 0 && self.others_like(&metadata, false).any(is_other) {
                 return Err(entry.error(Operation::Sync, Cause::IntoItself));
+            }
+            if follow && entry.parent.dir.descends_from(metadata.identity) && is_link(entry) {
+                return Err(entry.error(Operation::List, Cause::Cycle));
             }
             let mut dir = LocalDir::new(dirs, OutputDir::found(open.dir, &metadata));
             dir.unreadable = unreadable;
@@ -74,6 +80,9 @@ impl Source for LocalEnd<'_> {
             (part, more) = read()?;
             part.iter().for_each(|(name, kind)| names.push(name, kind));
         }
+        if self.links.follows_any() {
+            names.forget_kind(Kind::Symlink);
+        }
         Ok(names)
     }
 
@@ -82,7 +91,10 @@ impl Source for LocalEnd<'_> {
     }
 
     fn metadata(&self, at: At<'_, LocalDir>) -> Result<Option<Metadata>> {
-        self.with(at, |entry| match self.inode(at, entry).stat() {
+        self.with(at, |entry| match self.inode(entry).stat() {
+            Err(Errno::NOENT) if self.links.follows_any() && is_link(entry) => {
+                Err(entry.error(Operation::Stat, Cause::DanglingLink))
+            }
             Err(Errno::NOENT) => Ok(None),
             found => found.map(Some).map_err(|errno| entry.error(Operation::Stat, errno)),
         })
@@ -90,7 +102,7 @@ impl Source for LocalEnd<'_> {
 
     fn xattrs(&self, at: At<'_, LocalDir>) -> Result<Xattrs> {
         self.with(at, |entry| {
-            read_xattrs(self.inode(at, entry)).map_err(|e| entry.error(Operation::ReadXattr, e))
+            read_xattrs(self.inode(entry)).map_err(|e| entry.error(Operation::ReadXattr, e))
         })
     }
 
@@ -109,6 +121,36 @@ impl Source for LocalEnd<'_> {
         kind: Kind,
         read: impl FnOnce(&dyn Contents) -> Result<T>,
     ) -> Result<T> {
-        self.with(at, |entry| read(&Input::open(self.engine, entry, kind, self.follows(at))?))
+        self.with(at, |entry| read(&Input::open(self.engine, entry, kind, self.follows(entry))?))
+    }
+
+    fn read_rules(&self, dir: &LocalDir, name: &CStr) -> Result<Vec<u8>> {
+        self.with(At { dir, name }, |entry| {
+            let failed = |cause| entry.error(Operation::ReadRules, cause);
+            let file = match Input::open(self.engine, entry, Kind::File, true) {
+                Ok(file) => file,
+                Err(error) if error.cause().is(Errno::NOENT) => return Ok(Vec::new()),
+                Err(error) if *error.cause() == Cause::Changed => {
+                    return Err(failed(Cause::Invalid("it is not a regular file")));
+                }
+                Err(error) => return Err(failed(error.cause().clone())),
+            };
+            if file.metadata.size > LONGEST_RULES {
+                return Err(failed(Cause::Invalid("it is longer than 16 MiB")));
+            }
+            sys::read_all(file.open_file().0).map_err(|errno| failed(errno.into_cause()))
+        })
+    }
+
+    fn consume(&self, at: At<'_, LocalDir>, is_copied: &dyn Fn(&Metadata) -> bool) -> Result<()> {
+        self.with(at, |entry| {
+            let failed = |errno| entry.error(Operation::Remove, errno);
+            match sys::stat_uncached(entry.at().0, entry.name, self.follows(entry)) {
+                Ok(now) if !is_copied(&now) => Err(entry.error(Operation::Remove, Cause::Changed)),
+                // If it is a link, it was followed and its target has been removed before it.
+                Ok(_) | Err(Errno::NOENT) => entry.unlink().map_err(failed),
+                Err(errno) => Err(failed(errno)),
+            }
+        })
     }
 }

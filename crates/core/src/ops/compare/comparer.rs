@@ -10,9 +10,10 @@ use crate::difference::{Aspect, Difference};
 use crate::dir::FileId;
 use crate::end::{At, Source};
 use crate::engine::Engine;
+use crate::filter::Scope;
 use crate::lock::lock;
 use crate::metadata::Metadata;
-use crate::ops::pair::TreePath;
+use crate::ops::choice::{EmptyDirectories, Place};
 use crate::policy::Event;
 
 pub(super) struct Comparer<'a, A, B> {
@@ -22,12 +23,17 @@ pub(super) struct Comparer<'a, A, B> {
     /// For each side, the counterpart of every file that has several names there.
     pub counterparts: Mutex<[HashMap<FileId, FileId>; 2]>,
     pub found: Mutex<CompareReport>,
+    pub empty_directories: EmptyDirectories,
 }
 
 /// Two directories of one name.
 pub(super) struct Directory<A, B> {
     pub dirs: (A, B),
-    pub path: TreePath,
+    /// With the rules that each side holds.
+    pub places: [Place; 2],
+    pub scope: Scope,
+    /// The device of the first operand.
+    pub top_device: u64,
     /// Names that only one side lists, and that the other might answer for in another spelling,
     /// each with the side that lacks it.
     pub unlisted: OnceLock<HashMap<CString, usize>>,
@@ -45,7 +51,7 @@ impl<A: Source, B: Source> Item<'_, A, B> {
     /// Its path from the top of the trees. Operands that are files have the first's name for that.
     fn path(&self) -> PathBuf {
         let own_name = || self.first.entry().file_name().into();
-        self.parent.map_or_else(own_name, |directory| directory.path.of(self.first.name))
+        self.parent.map_or_else(own_name, |directory| directory.places[0].path.of(self.first.name))
     }
 }
 

@@ -6,12 +6,13 @@ use std::sync::OnceLock;
 use super::comparer::{Comparer, Directory, Item};
 use crate::difference::Aspect;
 use crate::end::{At, Source};
-use crate::entry::Entry;
 use crate::error::{Cause, Operation, Result};
-use crate::file::{Contents, Scratch, first_difference};
+use crate::file::{Contents, Scratch, first_difference, first_difference_in_data};
+use crate::filter::{Scope, Side};
 use crate::lock::lock;
 use crate::metadata::{Kind, Metadata};
-use crate::ops::pair::TreePath;
+use crate::names::with_slash;
+use crate::ops::choice::{Place, Search, chosen_xattrs, skip};
 use crate::storage::Filesystem;
 use crate::sys::Errno;
 use crate::times::{apparent_step, is_same_time};
@@ -25,39 +26,113 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
         item: &Item<'_, A, B>,
         scratch: &mut Scratch,
     ) -> Result<Visited<A, B>> {
+        let (options, name) = (self.options, item.first.name);
         let entries = [item.first.entry(), item.second.entry()];
-        let lacking = item.parent.and_then(|parent| parent.unlisted.get()?.get(item.first.name));
+        let lacking = item.parent.and_then(|parent| parent.unlisted.get()?.get(name));
         let found = [
             if lacking == Some(&0) { None } else { self.ends.0.metadata(item.first)? },
             if lacking == Some(&1) { None } else { self.ends.1.metadata(item.second)? },
         ];
-        match (item.parent, found.iter().position(Option::is_none)) {
-            (None, Some(side)) => return Err(entries[side].error(Operation::Stat, Errno::NOENT)),
-            _ if found == [None, None] => {
-                return Err(entries[0].error(Operation::Stat, Cause::Changed));
-            }
-            _ => {}
+        if let [Some(first), Some(second)] = found
+            && options.links.keep_directories
+            && first.is_dir()
+            && second.is_symlink()
+            && let followed = (At { name: &*with_slash(name), ..item.second })
+            && let Ok(Some(target)) = self.ends.1.metadata(followed)
+        {
+            return self.choose(
+                &Item { second: followed, ..*item },
+                [found[0], Some(target)],
+                scratch,
+            );
         }
-        let take = |entry: Entry<'_>, own: Option<Metadata>| -> Result<_> {
-            let Some(own) = own else { return Ok(None) };
-            let taken = item
-                .parent
-                .is_none_or(|it| it.path.passes(&self.options.filter, item.first.name, own.kind))
-                && self.engine.run.settings.policy.filter(&entry, own.kind).allows()?;
-            Ok(taken.then_some(own))
+        match (item.parent, found.iter().position(Option::is_none)) {
+            (None, Some(side)) => Err(entries[side].error(Operation::Stat, Errno::NOENT)),
+            (_, Some(0)) if self.scope_of(item).is_listed() => {
+                Err(entries[0].error(Operation::Stat, Errno::NOENT))
+            }
+            _ if found == [None, None] => Err(entries[0].error(Operation::Stat, Cause::Changed)),
+            _ => self.choose(item, found, scratch),
+        }
+    }
+
+    fn scope_of(&self, item: &Item<'_, A, B>) -> Scope {
+        match (&self.options.selection, item.parent) {
+            (Some(list), Some(parent)) => list.below(&parent.scope, item.first.name),
+            (Some(list), None) => list.top(),
+            (None, _) => Scope::EVERYTHING,
+        }
+    }
+
+    /// Compares what the options take of the two entries.
+    fn choose(
+        &self,
+        item: &Item<'_, A, B>,
+        found: [Option<Metadata>; 2],
+        scratch: &mut Scratch,
+    ) -> Result<Visited<A, B>> {
+        let (options, policy) = (self.options, self.engine.run.settings.policy);
+        let is_sent = |own: &Metadata| {
+            let Some(Directory { places: [place, _], top_device, .. }) = item.parent else {
+                return true;
+            };
+            let (run, end, filter) = (&self.engine.run, self.ends.0, &options.filter);
+            let (selection, device) =
+                (options.selection.as_ref(), options.one_file_system.then_some(*top_device));
+            let search = Search { run, end, filter, selection, device };
+            place.sends(filter, end, item.first, own.kind)
+                && !(own.is_dir()
+                    && options.transfer.prune_empty
+                    && self.empty_directories.has(
+                        &search,
+                        (place, item.first),
+                        self.scope_of(item),
+                    ))
         };
-        match [take(entries[0], found[0])?, take(entries[1], found[1])?] {
-            [Some(first), Some(second)] => {
-                return self.compare_both(item, [first, second], scratch);
+        let first = found[0].filter(is_sent);
+        let side = Side::Receiving { delete_excluded: false, in_deleted_directory: false };
+        let is_unprotected = |own: &Metadata| {
+            item.parent
+                .is_none_or(|it| it.places[1].passes(&options.filter, side, item.second, own.kind))
+        };
+        match (first, found[1]) {
+            (Some(first), _) if !policy.filter(&item.first.entry(), first.kind).allows()? => {}
+            (Some(first), second)
+                if item.parent.is_some() && self.is_skipped(item, &first, second)? => {}
+            (Some(_), None) => self.note(item, found, Aspect::Missing),
+            (Some(first), Some(second)) => {
+                match policy.filter(&item.second.entry(), second.kind).allows()? {
+                    true => return self.compare_both(item, [first, second], scratch),
+                    false if first.kind != second.kind => self.note(item, found, Aspect::Kind),
+                    false => {}
+                }
             }
-            [Some(_), None] if found[1].is_none() => self.note(item, found, Aspect::Missing),
-            [None, Some(_)] if found[0].is_none() => self.note(item, found, Aspect::Extra),
-            [Some(first), None] if found[1].is_some_and(|second| second.kind != first.kind) => {
-                self.note(item, found, Aspect::Kind);
+            (None, Some(second)) => {
+                let is_extra = found[0].is_none_or(|own| own.is_dir() == second.is_dir())
+                    && is_unprotected(&second)
+                    && policy.filter(&item.second.entry(), second.kind).allows()?;
+                is_extra.then(|| self.note(item, [None, found[1]], Aspect::Extra));
             }
-            _ => {}
+            (None, None) => {}
         }
         Ok(Visit::Done)
+    }
+
+    /// Whether a sync with these options would leave the entry alone.
+    fn is_skipped(
+        &self,
+        item: &Item<'_, A, B>,
+        first: &Metadata,
+        second: Option<Metadata>,
+    ) -> Result<bool> {
+        let options = self.options;
+        Ok(skip(
+            (&options.attributes, &options.transfer, options.links),
+            (self.ends.0, item.first),
+            first,
+            second.as_ref(),
+        )?
+        .is_some())
     }
 
     fn compare_both(
@@ -72,6 +147,9 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
             (Kind::Directory, _) | (_, Kind::Directory) => Some(Aspect::Kind),
             _ if item.parent.is_none() => self.compare_contents(item, metadata, scratch)?,
             (first, second) if first != second => Some(Aspect::Kind),
+            (Kind::File, _) if self.options.transfer.size_only => {
+                (first.size != second.size).then_some(Aspect::Size)
+            }
             (Kind::File, _) => self.compare_contents(item, metadata, scratch)?,
             (Kind::Symlink, _) => {
                 let targets =
@@ -92,8 +170,18 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
 
     fn enter(&self, item: &Item<'_, A, B>, metadata: [Metadata; 2]) -> Result<Visited<A, B>> {
         let dirs = (self.ends.0.enter(item.first)?.0, self.ends.1.enter(item.second)?.0);
-        let path = item.parent.map_or_else(TreePath::default, |it| it.path.join(item.first.name));
-        let directory = Directory { dirs, path, unlisted: OnceLock::new() };
+        let (filter, device) = (&self.options.filter, metadata[0].identity.device);
+        let place = |side: usize| {
+            item.parent.map_or_else(Place::default, |it| it.places[side].join(item.first.name))
+        };
+        let places = [
+            place(0).with_rules(filter, self.ends.0, &dirs.0)?,
+            place(1).with_rules(filter, self.ends.1, &dirs.1)?,
+        ];
+        let top_device = item.parent.map_or(device, |parent| parent.top_device);
+        let has_left = self.options.one_file_system && device != top_device;
+        let scope = if has_left { Scope::NOTHING } else { self.scope_of(item) };
+        let directory = Directory { dirs, places, scope, top_device, unlisted: OnceLock::new() };
         let (first, second) = (At::itself(&directory.dirs.0), At::itself(&directory.dirs.1));
         if self.options.metadata
             && let Err(error) =
@@ -130,8 +218,9 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
                 return Ok(Some(Aspect::Size));
             }
             run.tally.bytes_found.add(first.size);
-            let offset =
-                first_difference((run, flow), files, (u64::MAX, true), &mut scratch.buffer)?;
+            let compare =
+                if self.options.trust_holes { first_difference_in_data } else { first_difference };
+            let offset = compare((run, flow), files, (u64::MAX, true), &mut scratch.buffer)?;
             Ok(offset.map(|offset| Aspect::Content { offset }))
         };
         self.ends.0.read(item.first, first.kind, |a| {
@@ -140,14 +229,25 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
     }
 
     fn compare_metadata(&self, item: &Item<'_, A, B>, metadata: [Metadata; 2]) -> Result<()> {
-        let [first, second] = &metadata;
-        let xattrs = (self.ends.0.xattrs(item.first)?, self.ends.1.xattrs(item.second)?);
+        let (options, second) = (&self.options.attributes, &metadata[1]);
+        let first = &options.changed(&metadata[0]);
+        let xattrs = [
+            chosen_xattrs((options, &self.options.filter), || self.ends.0.xattrs(item.first))?,
+            chosen_xattrs((options, &self.options.filter), || self.ends.1.xattrs(item.second))?,
+        ];
+        let has_time = self.options.transfer.is_within_window(first.modified, second.modified)
+            || is_same_time(first.modified, second.modified, || apparent_step(second));
+        let has_owner = (!options.owner || first.uid == second.uid)
+            && (!options.group || first.gid == second.gid);
         let alike = [
-            (Aspect::Mode, first.mode == second.mode || first.is_symlink()),
-            (Aspect::Owner, (first.uid, first.gid) == (second.uid, second.gid)),
-            (Aspect::Time, is_same_time(first.modified, second.modified, || apparent_step(second))),
-            (Aspect::Xattrs, xattrs.0.is_like(&xattrs.1)),
-            (Aspect::Links, first.is_dir() || self.is_linked_alike(item, &metadata)),
+            (Aspect::Mode, !options.permissions || first.mode == second.mode || first.is_symlink()),
+            (Aspect::Owner, has_owner),
+            (Aspect::Time, !options.takes_time(first.kind) || has_time),
+            (Aspect::Xattrs, xattrs[0].is_like(&xattrs[1])),
+            (
+                Aspect::Links,
+                !options.hard_links || first.is_dir() || self.is_linked_alike(item, &metadata),
+            ),
         ];
         for (aspect, _) in alike.into_iter().filter(|(_, alike)| !alike) {
             self.note(item, metadata.map(Some), aspect);

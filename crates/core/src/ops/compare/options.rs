@@ -1,7 +1,8 @@
 //! What a comparison is asked to look at, and what it has found.
 
 use crate::difference::Difference;
-use crate::filter::Filter;
+use crate::filter::{Filter, Selection};
+use crate::options::{AttributeOptions, LinkOptions, TransferRules};
 use crate::report::Report;
 
 /// What a comparison looks at. By default: names, types, contents and the targets of links.
@@ -11,6 +12,12 @@ pub struct CompareOptions {
     pub(super) metadata: bool,
     pub(super) first_only: bool,
     pub(super) filter: Filter,
+    pub(super) selection: Option<Selection>,
+    pub(super) one_file_system: bool,
+    pub(super) attributes: AttributeOptions,
+    pub(super) transfer: TransferRules,
+    pub(super) links: LinkOptions,
+    pub(super) trust_holes: bool,
 }
 
 impl CompareOptions {
@@ -33,6 +40,38 @@ impl CompareOptions {
     /// Leaves out, on both sides, what `filter` excludes.
     pub fn filter(self, filter: Filter) -> Self {
         Self { filter, ..self }
+    }
+
+    /// Compares only these paths. What only the second tree has is a difference only in
+    /// directories that are taken with all their contents.
+    pub fn only(self, selection: Option<Selection>) -> Self {
+        Self { selection, ..self }
+    }
+
+    /// Compares a directory on another filesystem than the first tree's top, but not its contents.
+    pub fn one_file_system(self, one_file_system: bool) -> Self {
+        Self { one_file_system, ..self }
+    }
+
+    /// Expects of the second tree what a sync with these options would keep.
+    pub fn attributes(self, attributes: AttributeOptions) -> Self {
+        Self { attributes, ..self }
+    }
+
+    /// Leaves out what a sync with these rules would skip. With
+    /// [`size_only`](TransferRules::size_only), files are not read.
+    pub fn transfer(self, transfer: TransferRules) -> Self {
+        Self { transfer, ..self }
+    }
+
+    /// Follows the symbolic links that a sync with these options would.
+    pub fn links(self, links: LinkOptions) -> Self {
+        Self { links, ..self }
+    }
+
+    /// Does not read the ranges that both filesystems report as holes.
+    pub fn trust_holes(self, trust_holes: bool) -> Self {
+        Self { trust_holes, ..self }
     }
 }
 

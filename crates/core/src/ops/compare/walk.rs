@@ -15,8 +15,8 @@ use crate::file::Scratch;
 use crate::listing::Listing;
 use crate::lock::lock;
 use crate::metadata::Kind;
-use crate::names::Index;
-use crate::ops::pair::{list_both, union};
+use crate::names::{Index, union};
+use crate::ops::pair::list_both;
 use crate::tree::{self, Leave, Listed, Visit, Visitor};
 
 /// Compares two trees of this host. The result has the differences.
@@ -28,7 +28,9 @@ pub(crate) fn compare(
     match paths
         .map(|path| c_path(path, Operation::Stat).map(|path| LocalEnd::new(coordinator, path)))
     {
-        [Ok(first), Ok(second)] => compare_ends(coordinator.engine, (&first, &second), options),
+        [Ok(first), Ok(second)] => {
+            compare_ends(coordinator.engine, (&first.following(options.links), &second), options)
+        }
         [Err(error), _] | [_, Err(error)] => {
             coordinator.engine.run.fail(error);
             CompareReport::default()
@@ -41,8 +43,8 @@ pub(in crate::ops) fn compare_ends<A: Source, B: Source>(
     ends: (&A, &B),
     options: &CompareOptions,
 ) -> CompareReport {
-    let (counterparts, found) = Default::default();
-    let comparer = Comparer { engine, options, ends, counterparts, found };
+    let (counterparts, found, empty_directories) = Default::default();
+    let comparer = Comparer { engine, options, ends, counterparts, found, empty_directories };
     tree::walk(&engine.run, &engine.dirs, &comparer, 1, false);
     let mut found = std::mem::take(&mut *lock(&comparer.found));
     found.differences.sort_by(|a, b| a.path.cmp(&b.path));
@@ -53,8 +55,13 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
     /// The names that either directory has.
     fn names(
         &self,
-        Directory { dirs, unlisted, .. }: &Directory<A::Dir, B::Dir>,
+        Directory { dirs, unlisted, scope, .. }: &Directory<A::Dir, B::Dir>,
     ) -> Result<Listing> {
+        let selected =
+            self.options.selection.as_ref().map(|it| it.names(scope)).unwrap_or_default();
+        if !scope.takes_all_names() {
+            return Ok(selected);
+        }
         let (first, second) =
             list_both(&self.engine.run, (self.ends.0, &dirs.0), (self.ends.1, &dirs.1))?;
         let indexes = [Index::of(&first), Index::of(&second)];
@@ -69,7 +76,7 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
             lacking.extend(names.map(|name| (name.into(), side)));
         }
         unlisted.get_or_init(|| lacking);
-        Ok(union(first, &second))
+        Ok(union(union(first, &second), &selected))
     }
 }
 

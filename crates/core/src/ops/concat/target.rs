@@ -94,8 +94,8 @@ impl<'a> Target<'a> {
     fn inherit(&self, new: Inode<'_>, old: &Metadata) -> sys::Result<()> {
         let now = new.stat()?;
         let has_group = (now.uid, now.gid) == (old.uid, old.gid)
-            || new.set_owner(Some(old.uid), old.gid).is_ok()
-            || new.set_owner(None, old.gid).is_ok();
+            || new.set_owner(Some(old.uid), Some(old.gid)).is_ok()
+            || new.set_owner(None, Some(old.gid)).is_ok();
         match self.entry().inode(false).xattr(ACCESS_ACL) {
             Ok(acl) => new.set_xattr(ACCESS_ACL, &acl)?,
             // It may have got one from its directory.

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::dir::LocalEntry;
 use crate::engine::Engine;
@@ -18,11 +17,6 @@ use crate::metadata::{Identity, Kind, Metadata};
 use crate::ops::copy::Observer;
 use crate::policy::{Policy, Verdict};
 use crate::sys::Errno;
-
-/// Longer than a tick of the clock that stamps files.
-const FINE_TICK: Duration = Duration::from_millis(20);
-/// The same, on filesystems that keep whole seconds or, like FAT, even ones.
-const COARSE_TICK: Duration = Duration::from_millis(2020);
 
 pub(super) struct CopiedSources<'a> {
     engine: &'a Engine<'a>,
@@ -61,16 +55,8 @@ impl<'a> CopiedSources<'a> {
 }
 
 impl Observer for CopiedSources<'_> {
-    /// A write in the same tick as the last one would not show in the times, so this waits it out.
     fn reading(&self, metadata: &Metadata) {
-        let changed = metadata.changed;
-        let tick = if changed.nanos == 0 { COARSE_TICK } else { FINE_TICK };
-        let stamp = Duration::new(changed.seconds.try_into().unwrap_or(0), changed.nanos);
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        // A stamp far ahead comes from a server's clock, of which nothing is known.
-        if metadata.kind == Kind::File && now.abs_diff(stamp) < tick {
-            self.engine.run.pause((stamp + tick).saturating_sub(now));
-        }
+        self.engine.run.wait_out_tick(metadata);
     }
 
     fn copied(&self, source: LocalEntry<'_>, metadata: &Metadata) {

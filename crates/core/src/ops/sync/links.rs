@@ -7,8 +7,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::leaf::{Leaf, Outcome};
-use super::syncer::{Item, Pass, Syncer};
+use super::syncer::{Item, Leaf, Outcome, Pass, Syncer};
 use crate::dir::Turn;
 use crate::end::{At, Destination, Source};
 use crate::error::{Cause, Operation, Result};
@@ -33,7 +32,7 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             let first = match self.destination.claim(&id)? {
                 Claim::First(first) => first,
                 // In a dry run, the first name has no copy.
-                Claim::Later(None) => return self.replace_with(leaf, |_| Ok(true)),
+                Claim::Later(None) => return self.replace_with(leaf, false, |_| Ok(true)),
                 Claim::Later(Some(copy)) => {
                     let link = |copy: At<'_, D::Dir>| {
                         self.link(leaf, (copy, id.is_certain), turn, scratch)
@@ -50,11 +49,15 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
                 None if self.defer(item) => Outcome::Skipped,
                 None => self.copy(leaf, turn, scratch)?,
             };
+            if self.options.itemize {
+                let id = self.source.file_id(item.source, metadata);
+                lock(&self.state.first_names).insert(id, item.path());
+            }
             let names_left = if id.is_certain { metadata.links - 1 } else { u64::MAX };
             let copy = || item.destination.map(|at| self.destination.locate(at));
             match outcome {
-                Outcome::Made(_) if self.options.dry_run => first.copied(None, names_left),
-                Outcome::Made(_) | Outcome::Kept(_) => first.copied(copy(), names_left),
+                Outcome::Made(..) if self.options.dry_run => first.copied(None, names_left),
+                Outcome::Made(..) | Outcome::Kept(_) => first.copied(copy(), names_left),
                 Outcome::Skipped | Outcome::OutOfRoom => {}
             }
             return Ok(outcome);
@@ -70,15 +73,15 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         turn: &mut Turn<'_>,
         scratch: &mut Scratch,
     ) -> Result<Option<Outcome>> {
-        let (&Leaf { item, metadata, existing }, end) = (leaf, self.destination);
+        let (&Leaf { item, metadata, existing, .. }, end) = (leaf, self.destination);
         let gone = || copy.entry().error(Operation::Stat, Cause::Changed);
         let copied = end.metadata(copy)?.ok_or_else(gone)?;
         let Some(at) = item.destination else {
-            return self.replace_with(leaf, |_| Ok(true)).map(Some);
+            return self.replace_with(leaf, false, |_| Ok(true)).map(Some);
         };
         let is_linked = existing
             .is_some_and(|own| own.links > 1 && end.file_id(at, own) == end.file_id(copy, &copied));
-        if is_linked && (is_certain || !self.options.checksum) {
+        if is_linked && (is_certain || !(self.options.checksum || self.options.remove_sources)) {
             return Ok(Some(Outcome::Kept(true)));
         }
         if !self.keeps(at, Feature::HardLinks) {
@@ -87,26 +90,18 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         // Where a link would not show, or not fit, a good copy is as much as the next run could find.
         if let Some(existing) = existing
             && !(end.keeps(at, Feature::VisibleLinks) && end.allows_links(at, metadata.links))
-            && self.has_same_data(
-                (item.source, metadata),
-                (at, existing),
-                self.options.checksum,
-                scratch,
-            )?
+            && self.has_same_data((item, metadata), (at, existing), false, scratch)?
         {
-            let flaws =
-                self.flaws(item, (at, existing), (metadata, &self.source.xattrs(item.source)?))?;
+            let flaws = self.flaws(item, (at, existing), metadata)?;
             return self.mend(item, at, flaws).map(Some);
         }
-        if !is_certain
-            && !self.has_same_data((item.source, metadata), (copy, &copied), true, scratch)?
-        {
+        if !is_certain && !self.has_same_data((item, metadata), (copy, &copied), true, scratch)? {
             return Ok(None);
         }
         if is_linked {
             return Ok(Some(Outcome::Kept(true)));
         }
-        match self.replace_with(leaf, |to| end.link((copy, &copied), to).map(|()| true)) {
+        match self.replace_with(leaf, false, |to| end.link((copy, &copied), to).map(|()| true)) {
             Err(error) if error.cause().is(Errno::MLINK) => {
                 self.run.notice(Feature::ManyLinks, at.entry());
                 Ok(None)

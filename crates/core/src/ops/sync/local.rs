@@ -1,28 +1,22 @@
-//! A sync between two trees of this host.
+//! A sync into a tree of this host: what comes before and after the walk.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
-use super::syncer::{Directory, Listings, Pair, Pruned, Syncer};
+use super::syncer::Syncer;
 use super::walk::sync_ends;
-use super::{SyncOptions, SyncReport};
+use super::{Lock, SyncOptions, SyncReport};
 use crate::coordinator::{Coordinator, Role};
-use crate::dir::{Dir, OpenDir};
-use crate::end::{LocalDir, LocalEnd, Operands, Source};
-use crate::file::{DirectoryFacts, Writer};
-use crate::filter::Scope;
-use crate::listing::Listing;
+use crate::dir::c_path;
+use crate::end::{LocalEnd, Nesting, Operands, RunLock, Source};
+use crate::engine::Engine;
+use crate::error::{Cause, Error, IntoCause, Operation, Result};
+use crate::file::Writer;
+use crate::filter::Selection;
 use crate::metadata::Metadata;
-use crate::names::Index;
 use crate::ops::operands::flush_names;
-use crate::ops::pair::TreePath;
 use crate::sys::{self, Errno};
-use crate::tree::{Portable, decode, encode};
 
 /// The result has the counts of changes.
 pub(crate) fn sync(
@@ -34,13 +28,26 @@ pub(crate) fn sync(
     let [from, to] =
         paths.map(|path| CString::new(path.as_os_str().as_bytes()).unwrap_or_default());
     let role = if options.dry_run { Role::Read } else { Role::Written };
+    let begin = || {
+        let operands = Operands::check(engine, paths[0], paths[1])?;
+        let check = || LocalSync::check_nesting(engine, (paths, "".as_ref()), options, false);
+        let nesting = operands.are_directories().then(check).transpose()?;
+        // A walk that stays on its filesystem enters the destination only to find that it is another.
+        let avoids = !(options.one_file_system && matches!(nesting, Some(Nesting::CopyInside(_))));
+        let list = options.selection.as_ref().map(Selection::hash);
+        Ok((
+            LocalSync::begin(coordinator, (operands.destination, list), options)?,
+            operands.source,
+            avoids,
+        ))
+    };
     let check = || {
         // Several processes make their trials in the destination at once, so that each may put
         // back a time that another has caused. The leader has the last word.
         let top = || sys::stat_uncached(sys::CWD, &to, true).ok().filter(Metadata::is_dir);
         let restores = coordinator.helpers().is_some() && coordinator.reports_for_all();
         let before = restores.then(top).flatten();
-        let checked = coordinator.check(|| Operands::check(engine, paths[0], paths[1]));
+        let checked = coordinator.check(begin);
         if let Some(before) = before
             && top().is_some_and(|now| now.modified != before.modified)
         {
@@ -49,154 +56,196 @@ pub(crate) fn sync(
         }
         checked
     };
-    let Some(operands) =
+    let Some((sync, source, avoids)) =
         coordinator.can_begin([(&*from, Role::Read), (&*to, role)]).then(check).flatten()
     else {
         return SyncReport::default();
     };
-    let (helpers, verify, durable) = (coordinator.helpers(), options.verify, options.durable);
-    let writer = Writer { helpers, verify, durable, ..Writer::new(engine, options.data) };
-    let source =
-        LocalEnd::new(coordinator, operands.source.clone()).avoiding(&operands.destination);
-    let destination =
-        LocalEnd::new(coordinator, operands.destination.clone()).avoiding(&operands.source);
-    let ends = (&source, &destination.written_by(writer, options.dry_run));
-    let counts = sync_ends(coordinator, ends, options, |syncer| coordinator.walk(syncer, 1, false));
-    if !options.dry_run && !engine.run.has_failed() && coordinator.reports_for_all() {
-        operands.remove_leftovers(engine).unwrap_or_else(|error| _ = engine.run.fail(error));
-    }
-    if !options.dry_run && options.durable {
-        flush_names(engine, [&*operands.destination].into_iter());
-    }
-    counts
+    let others = &[sync.destination.clone()][..avoids.into()];
+    let end = LocalEnd::new(coordinator, source.clone()).following(options.links).avoiding(others);
+    sync.run((&end, &[source]), |syncer| coordinator.walk(syncer, 1, false))
 }
 
-/// A directory, for a process that is to visit some of its names.
-#[derive(Serialize, Deserialize)]
-struct Description {
-    path: Vec<u8>,
-    facts: DirectoryFacts,
-    began_empty: bool,
-    /// `None` for a directory that is being deleted.
-    pair: Option<PairDescription>,
+/// A sync whose destination is ready to be walked.
+pub(super) struct LocalSync<'a> {
+    coordinator: &'a Coordinator<'a>,
+    /// A directory ends in a slash.
+    destination: CString,
+    /// With paths that are relative to the working directory, and rules that protect them.
+    options: SyncOptions,
+    lock: Option<RunLock>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct PairDescription {
-    /// The destination's owner, as it was found or made.
-    owner: (u32, u32),
-    is_new: bool,
-    is_spared: bool,
-    is_pruning: bool,
-    scope: Scope,
-    /// Those of the names to visit that the destination may have.
-    present: Vec<CString>,
-    resumable: Vec<CString>,
-    respelt: Vec<CString>,
+fn path_of(operand: &CString) -> &Path {
+    OsStr::from_bytes(operand.as_bytes()).as_ref()
 }
 
-type LocalDirectory = Directory<LocalDir, LocalDir>;
-
-fn destination(directory: &LocalDirectory) -> Option<&LocalDir> {
-    match directory {
-        Directory::Pair(pair) => pair.destination.as_deref(),
-        Directory::Pruned(pruned) => Some(&pruned.dir),
-    }
-}
-
-impl Portable for Syncer<'_, LocalEnd<'_>, LocalEnd<'_>> {
-    fn operand_paths(&self, _: usize) -> Vec<&CStr> {
-        vec![self.source.top().name, self.destination.top().name]
-    }
-
-    fn dirs(&self, directory: &LocalDirectory, name: &CStr) -> Vec<(Arc<Dir>, bool)> {
-        let (source, may_exist) = match directory {
-            Directory::Pair(pair) => (Some((&pair.source, true)), !pair.lacks(name)),
-            Directory::Pruned(_) => (None, true),
+impl<'a> LocalSync<'a> {
+    /// Fails if a directory of the source, at `path` in the tree, and its copy overlap. The copy
+    /// may be inside if the walk does not reach it. With `may_move_up`, so may the source, unless
+    /// anything is deleted.
+    pub fn check_nesting(
+        engine: &Engine<'_>,
+        ([source, copy], path): ([&Path; 2], &Path),
+        options: &SyncOptions,
+        may_move_up: bool,
+    ) -> Result<Nesting> {
+        let nesting = Nesting::of(engine, source, copy);
+        let cause = match &nesting {
+            Nesting::Apart => return Ok(nesting),
+            _ if nesting.is_same() => Cause::SameFile,
+            Nesting::CopyInside(Some(way)) if options.leaves_out((source, path), way) => {
+                return Ok(nesting);
+            }
+            Nesting::CopyInside(_) => Cause::IntoItself,
+            Nesting::SourceInside
+                if may_move_up && !options.deletes_any() && !options.remove_sources =>
+            {
+                return Ok(nesting);
+            }
+            Nesting::SourceInside => Cause::InsideDestination,
         };
-        let dirs = source.into_iter().chain(destination(directory).map(|dir| (dir, may_exist)));
-        dirs.map(|(dir, may_exist)| (Arc::clone(dir.dir()), may_exist)).collect()
+        let [source, copy] = [source, copy].map(|path| path.components().as_path());
+        Err(Error::new(Operation::Sync, source, cause).with_destination(copy))
     }
 
-    fn describe(&self, directory: &LocalDirectory, names: &Listing) -> Vec<u8> {
-        let (path, pair) = match directory {
-            Directory::Pruned(pruned) => (&pruned.path, None),
-            Directory::Pair(pair) => {
-                let listed = pair.listed.get_or_init(Listings::default);
-                let present = names.iter().filter(|(name, _)| !pair.lacks(name));
-                let description = PairDescription {
-                    owner: (pair.found.uid, pair.found.gid),
-                    is_new: pair.is_new,
-                    is_spared: pair.is_spared,
-                    is_pruning: pair.is_pruning(),
-                    scope: pair.scope.clone(),
-                    present: present.map(|(name, _)| name.into()).collect(),
-                    resumable: listed.resumable.clone(),
-                    respelt: listed.respelt.clone(),
-                };
-                (&pair.path, Some(description))
+    /// Checks the options, makes the directories above the destination, and takes the lock.
+    /// `list` is the hash of the paths that the sync is limited to.
+    pub fn begin(
+        coordinator: &'a Coordinator<'a>,
+        (destination, list): (CString, Option<u64>),
+        options: &SyncOptions,
+    ) -> Result<Self> {
+        let (engine, path) = (coordinator.engine, path_of(&destination));
+        let is_directory = destination.as_bytes().ends_with(b"/");
+        let holder = path.with_file_name("");
+        let options = resolve(engine, if is_directory { path } else { &holder }, options)?;
+        if options.dry_run || !coordinator.reports_for_all() {
+            return Ok(Self { coordinator, destination, options, lock: None });
+        }
+        if options.create_path {
+            make_directories(engine, &holder, options.durable || options.remove_sources)?;
+        }
+        let lock = RunLock::take(&destination, list);
+        let lock = match options.lock {
+            // Without the right to read the directory above, this run goes unnoticed.
+            Lock::Share => lock.ok(),
+            _ => Some(lock?),
+        };
+        if let Some(lock) = lock.as_ref().filter(|_| options.lock != Lock::Share) {
+            lock.be_alone(&engine.run, path, options.lock == Lock::Wait)?;
+        }
+        Ok(Self { coordinator, destination, options, lock })
+    }
+
+    /// Syncs `source`, whose directories on this host are `avoided`.
+    pub fn run<S: Source>(
+        &self,
+        (source, avoided): (&S, &[CString]),
+        walk: impl Fn(&Syncer<'_, S, LocalEnd<'_>>),
+    ) -> SyncReport {
+        let Self { coordinator, options, .. } = self;
+        let engine = coordinator.engine;
+        let (helpers, verify, durable) = (coordinator.helpers(), options.verify, options.durable);
+        let writer = Writer {
+            helpers,
+            verify,
+            durable,
+            takes_prefixes: true,
+            ..Writer::new(engine, options.data)
+        };
+        let destination = LocalEnd::new(coordinator, self.destination.clone())
+            .avoiding(avoided)
+            .locked_by(self.lock.as_ref())
+            .written_by(writer, options.dry_run);
+        let check_apart = |paths: [&Path; 2], is_whole: bool| {
+            let plain = SyncOptions::new()
+                .delete(options.deletes_any())
+                .remove_sources(options.remove_sources);
+            match Self::check_nesting(engine, (paths, "".as_ref()), &plain, true) {
+                Err(error) if is_whole || *error.cause() == Cause::SameFile => Err(error),
+                _ => Ok(()),
             }
         };
-        let facts = destination(directory).map(LocalDir::facts).unwrap_or_default();
-        let began_empty = self.state.began_empty.load(Relaxed);
-        encode(&Description { path: path.to_bytes(), facts, began_empty, pair })
+        let counts = sync_ends(coordinator, (source, &destination), (options, &check_apart), walk);
+        let is_alone = !self.lock.as_ref().is_some_and(RunLock::has_company);
+        if !options.dry_run && !engine.run.has_failed() && coordinator.reports_for_all() && is_alone
+        {
+            Operands::remove_leftovers(engine, &self.destination)
+                .unwrap_or_else(|error| _ = engine.run.fail(error));
+        }
+        if !options.dry_run && (options.durable || options.backup_dir.is_some()) {
+            flush_names(engine, [&*self.destination].into_iter());
+        }
+        counts
     }
+}
 
-    fn attach(&self, dirs: Vec<OpenDir>, description: &[u8]) -> sys::Result<LocalDirectory> {
-        let Description { path, facts, began_empty, pair } = decode(description)?;
-        let (path, mut dirs) = (TreePath::from_bytes(path), dirs.into_iter());
-        let known = |open: OpenDir| LocalDir::known(&self.coordinator.engine.dirs, open.dir, facts);
-        self.state.began_empty.fetch_or(began_empty, Relaxed);
-        let first = dirs.next().ok_or(Errno::INVAL)?;
-        let Some(pair) = pair else {
-            let (holder, is_topmost, removed_any, listings) = Default::default();
-            let dir = known(first).into();
-            return Ok(Directory::Pruned(Pruned {
-                dir,
-                path,
-                holder,
-                is_topmost,
-                removed_any,
-                listings,
-            }));
-        };
-        let metadata = sys::stat(first.fd())?;
-        let present = Index::of(&pair.present.iter().map(|name| (&**name, None)).collect());
-        Ok(Directory::Pair(Box::new(Pair {
-            source: known(first),
-            metadata,
-            destination: dirs.next().map(|open| known(open).into()),
-            found: Metadata { uid: pair.owner.0, gid: pair.owner.1, ..metadata },
-            is_new: pair.is_new,
-            path,
-            scope: pair.scope,
-            // The device matters only to a job that stays on one, and then this is the one.
-            top_device: metadata.identity.device,
-            is_spared: pair.is_spared,
-            waiting: Mutex::new(pair.is_pruning.then(Listing::default)),
-            listed: Listings { present, resumable: pair.resumable, respelt: pair.respelt }.into(),
-        })))
-    }
-
-    fn detach(&self, directory: &LocalDirectory) -> [bool; 2] {
-        destination(directory).inspect(|dir| self.destination.leave(dir));
-        match directory {
-            Directory::Pair(pair) => {
-                pair.destination.as_ref().map(|dir| dir.changes()).unwrap_or_default()
+/// Makes the options' paths, which are relative to the directory `top`, usable without it, and
+/// keeps the sync from deleting what it is told to keep there.
+fn resolve(engine: &Engine<'_>, top: &Path, options: &SyncOptions) -> Result<SyncOptions> {
+    let mut options = options.clone();
+    let refuse = |path: &Path, why| Err(Error::new(Operation::Backup, path, Cause::Invalid(why)));
+    let suffix = options.backup_suffix().map(OsStr::to_owned);
+    let earlier = options.earlier.iter_mut().map(|(path, _)| (path, false));
+    for (path, is_for_backups) in earlier.chain(options.backup_dir.iter_mut().map(|it| (it, true)))
+    {
+        *path = below(top, path);
+        match Nesting::of(engine, top, path) {
+            Nesting::CopyInside(Some(way)) if way != Path::new("") => {
+                options.filter.protect_directory(&way)
             }
-            Directory::Pruned(pruned) => {
-                [&pruned.removed_any, &self.state.spared_any].map(|it| it.load(Relaxed))
+            Nesting::CopyInside(_)
+                if is_for_backups && suffix.as_deref().is_some_and(OsStr::is_empty) =>
+            {
+                return refuse(path, "backups in the destination itself need a suffix");
             }
+            _ => {}
         }
     }
-
-    fn merge(&self, directory: &LocalDirectory, flags: [bool; 2]) {
-        match directory {
-            Directory::Pair(pair) => pair.destination.iter().for_each(|dir| dir.add_changes(flags)),
-            Directory::Pruned(pruned) => {
-                pruned.removed_any.fetch_or(flags[0], Relaxed);
-                self.state.spared_any.fetch_or(flags[1], Relaxed);
-            }
+    match (&suffix, &options.backup_dir) {
+        (Some(suffix), _) if suffix.as_bytes().iter().any(|byte| b"/\0".contains(byte)) => {
+            return refuse(top, "a suffix cannot hold a slash");
         }
+        (Some(suffix), None) if suffix.is_empty() => {
+            return refuse(top, "backups beside the files need a suffix");
+        }
+        (Some(suffix), None) => options.filter.protect_suffix(suffix),
+        (_, Some(dir)) if !options.dry_run => {
+            make_directories(engine, &dir.with_file_name(""), true)?
+        }
+        _ => {}
     }
+    Ok(options)
+}
+
+/// `path` as seen from the directory `top`, which need not exist yet.
+fn below(top: &Path, path: &Path) -> PathBuf {
+    let is_missing = || {
+        c_path(top, Operation::Stat).is_ok_and(|top| sys::stat_at(sys::CWD, &top, true).is_err())
+    };
+    match (path.strip_prefix(".."), top.parent()) {
+        (Ok(rest), Some(parent)) if top.file_name().is_some() && is_missing() => {
+            below(parent, rest)
+        }
+        _ => top.join(path),
+    }
+}
+
+/// Makes a directory and those above it, as `mkdir -p` does.
+fn make_directories(engine: &Engine<'_>, path: &Path, durable: bool) -> Result<()> {
+    let paths = path.ancestors().filter(|path| !path.as_os_str().is_empty());
+    let paths = paths.map(|path| Ok((path, c_path(path, Operation::MakeDirectory)?)));
+    let mut missing = paths.collect::<Result<Vec<_>>>()?;
+    let exists = |(_, name): &(_, CString)| sys::stat_at(sys::CWD, name, true).is_ok();
+    missing.truncate(missing.iter().position(exists).unwrap_or(missing.len()));
+    missing.iter().rev().try_for_each(|(path, name)| {
+        let entry = engine.dirs.working().entry(name);
+        match sys::make_directory(sys::CWD, name, 0o777) {
+            Ok(()) if durable => engine.flusher.flush_parent(&engine.run.mounts, entry),
+            Err(Errno::EXIST) => Ok(()),
+            made => made,
+        }
+        .map_err(|errno| Error::new(Operation::MakeDirectory, path, errno.into_cause()))
+    })
 }

@@ -13,17 +13,25 @@
 //! - No state outlives a run but staged files, which the next run resumes or removes.
 
 mod attributes;
+mod backups;
 mod directory;
+mod earlier;
+mod itemize;
 mod leaf;
 mod links;
 mod local;
 mod names;
 mod options;
+mod portable;
 mod prune;
+mod several;
+mod sources;
 mod syncer;
 #[cfg(test)]
 mod tests;
 mod walk;
 
 pub(crate) use local::sync;
-pub use options::{SyncOptions, SyncReport};
+pub use options::{Lock, SyncOptions, SyncReport};
+pub use several::SourceTree;
+pub(crate) use several::sync_all;

@@ -11,9 +11,9 @@ use crate::error::{Operation, Result};
 use crate::listing::Listing;
 use crate::lock::lock;
 use crate::metadata::Kind;
-use crate::names::{Index, folded_hash, hash, is_for_resuming, is_scratch_name, staged_for};
+use crate::names::{Index, folded_hash, hash, is_for_resuming, is_scratch_name, staged_for, union};
 use crate::ops::operands::{FOLDED, folded_error};
-use crate::ops::pair::{folded_names, list_both, union};
+use crate::ops::pair::{folded_names, list_both};
 use crate::storage::Spelling;
 use crate::tree::Listed;
 
@@ -31,13 +31,14 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         }
         let mut listed = Listings { present: Index::of(&present), ..Listings::default() };
         let mut doomed = self.leftovers(pair, (&names, &present), &mut listed.resumable);
-        if self.options.delete
-            && pair.scope.takes_all_names()
-            && !pair.is_spared
-            && self.pass == Pass::First
-        {
+        let makes_way = self.is_first_pass() && (self.options.force || self.mirrors(pair));
+        if !pair.is_spared && (makes_way || self.deletes_extras(pair)) {
             self.add_extras(pair, (&names, &present), &mut listed, &mut doomed);
         }
+        let names = match self.selection.filter(|_| self.pass == Pass::Prune) {
+            Some(directories) => directories.names(&pair.scope),
+            None => names,
+        };
         pair.listed.get_or_init(|| listed);
         let Listed { names, failed, .. } = self.without_folded(pair, names);
         if doomed.is_empty() {
@@ -81,7 +82,7 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         let kind =
             |name| index.find(&names, name).and_then(|at| names.kind(at)).unwrap_or(Kind::File);
         for group in &mut groups {
-            group.retain(|name| pair.path.passes(&self.options.filter, name, kind(name)));
+            group.retain(|name| self.sends(pair, name, kind(name)));
         }
         // Two spellings that the destination has side by side need no trial.
         let has_both = |name: &CStr| {
@@ -116,11 +117,16 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         let is_dir = |kind: Option<Kind>| kind.map(|kind| kind == Kind::Directory);
         let (mut is_matched, mut unmatched) = (vec![false; present.len()], Vec::new());
         let mut is_named = is_matched.clone();
+        let is_surely_sent = |name: &CStr, kind| {
+            !(kind == Kind::Directory && self.options.transfer.prune_empty)
+                && self.sends(pair, name, kind)
+        };
         for (name, kind) in names.iter() {
             match listed.present.find(present, name) {
                 Some(at) => {
-                    (is_named[at], is_matched[at]) =
-                        (true, kind.is_some() && is_dir(kind) == is_dir(present.kind(at)))
+                    is_named[at] = true;
+                    is_matched[at] = is_dir(kind) == is_dir(present.kind(at))
+                        && kind.is_some_and(|kind| is_surely_sent(name, kind));
                 }
                 None if !listed.present.lacks(name) => unmatched.push((name, kind)),
                 None => {}
@@ -141,13 +147,21 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
                 }
             }
         }
-        for ((name, kind), _) in
-            present.iter().zip(is_matched).filter(|(_, is_matched)| !is_matched)
-        {
-            let passes = |kind| pair.path.passes(&self.options.filter, name, kind);
-            if staged_for(name).is_none() && kind.is_none_or(passes) {
+        let (deletes_extras, mut has_extras) = (self.deletes_extras(pair), false);
+        for (at, (name, kind)) in present.iter().enumerate() {
+            if is_matched[at] || staged_for(name).is_some() {
+                continue;
+            }
+            has_extras = true;
+            let may_be_in_the_way = is_named[at] && is_dir(kind) != Some(false);
+            let may_delete =
+                |kind| self.may_delete((&pair.own_place, false), At { dir, name }, kind);
+            if (deletes_extras || may_be_in_the_way) && kind.is_none_or(may_delete) {
                 doomed.push(name, kind);
             }
+        }
+        if has_extras && !deletes_extras && self.mirrors(pair) {
+            lock(&self.state.to_prune).push(pair.place.path.of(c"."));
         }
     }
 
@@ -165,19 +179,22 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             Some((name, staged_for(name).filter(is_ours)?))
         });
         let staged: Vec<_> = staged.collect();
-        if staged.is_empty() || self.options.dry_run {
+        if staged.is_empty() || self.options.dry_run || self.pass == Pass::Prune {
             return useless;
         }
         let owners: HashSet<_> = staged.iter().map(|(_, owner)| *owner).collect();
         let (mut taken, mut excluded) = (HashSet::new(), HashSet::new());
         for (name, _) in names.iter().filter(|(name, _)| owners.contains(&hash(name.to_bytes()))) {
-            let is_taken = pair.path.passes(&self.options.filter, name, Kind::File);
+            let is_taken = self.sends(pair, name, Kind::File);
             if is_taken { &mut taken } else { &mut excluded }.insert(hash(name.to_bytes()));
         }
+        let is_whole = pair.scope.takes_all_names() && self.source.is_whole(&pair.source);
+        let has_company = self.destination.has_company();
         for (name, owner) in staged {
             match taken.contains(&owner) {
                 true if is_for_resuming(name) => resumable.push(name.into()),
-                false if excluded.contains(&owner) || !pair.scope.takes_all_names() => {}
+                false if excluded.contains(&owner) || !is_whole => {}
+                _ if has_company => {}
                 _ => useless.push(name, Some(Kind::File)),
             }
         }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::syncer::{Item, Pair, Pruned, Syncer};
+use super::syncer::{Holder, Item, Pair, Pruned, Syncer};
 use crate::coordinator::Count;
 use crate::difference::Change;
 use crate::dir::{Turn, queue_limit};
@@ -14,7 +14,7 @@ use crate::end::{At, Destination, Removal, Source};
 use crate::error::{Cause, Operation, Result};
 use crate::metadata::{Kind, Metadata};
 use crate::names::{is_scratch_name, staged_for};
-use crate::ops::pair::TreePath;
+use crate::ops::choice::Place;
 use crate::sys::Errno;
 use crate::tree::{Leave, Visit};
 
@@ -42,23 +42,41 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             return self.remove_leftover(at, turn).map(|_| Visit::Done);
         }
         let Some(existing) = self.existing(item)? else { return Ok(Visit::Done) };
-        let passes = |kind| pair.path.passes(&self.options.filter, name, kind);
         // A source that folds names would answer for the other spelling.
         let is_respelt =
             pair.listed.get().is_some_and(|it| it.respelt.iter().any(|other| **other == *name));
         // Servers may skip names in a listing, and the source may have gained this one since.
-        let is_doomed = match if is_respelt { None } else { self.source.metadata(item.source)? } {
-            None => true,
-            Some(own) if own.is_dir() == existing.is_dir() => false,
-            // It is in the way of a file, or stands where the filter sees nothing in the source.
-            Some(own) => existing.is_dir() || !passes(own.kind),
+        let own = match (!is_respelt).then(|| self.source.metadata(item.source)).transpose() {
+            // The visit to the source's name reports this.
+            Err(error) if *error.cause() == Cause::DanglingLink => return Ok(Visit::Done),
+            own => own?.flatten(),
         };
-        if !is_doomed || listed != Some(existing.kind) && !passes(existing.kind) {
+        let own = own.filter(|own| {
+            self.sends(pair, name, own.kind)
+                && !(own.is_dir() && self.is_pruned_as_empty(pair, name))
+        });
+        let is_doomed = match &own {
+            None => self.deletes_extras(pair),
+            Some(own) => {
+                existing.is_dir()
+                    && !own.is_dir()
+                    && self.skip(item, own, Some(&existing))?.is_none()
+            }
+        };
+        if !is_doomed
+            || listed != Some(existing.kind)
+                && !self.may_delete((&pair.own_place, false), at, existing.kind)
+        {
             return Ok(Visit::Done);
         }
-        Ok(match self.delete((dir, &pair.path, name), (existing.kind, Some(existing)), turn)? {
+        let holder =
+            Holder { path: &pair.place.path, source: Some(&pair.source), backups: &pair.backups };
+        let found = (existing.kind, Some(existing));
+        Ok(match self.delete((dir, &pair.own_place, holder), name, found, turn)? {
             Visit::Descend { directory, queue_limit } => {
-                Visit::Descend { directory: Pruned { is_topmost: true, ..directory }, queue_limit }
+                let directory =
+                    Pruned { is_topmost: true, is_in_the_way: own.is_some(), ..directory };
+                Visit::Descend { directory, queue_limit }
             }
             // What is spared is no flaw in the directory above.
             _ => Visit::Done,
@@ -85,34 +103,41 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
     /// Deletes an entry of a directory that is being deleted, unless it is excluded.
     pub(super) fn prune_within(
         &self,
-        Pruned { dir, path, removed_any, .. }: &Pruned<D::Dir>,
+        Pruned { dir, place, removed_any, backups, .. }: &Pruned<D::Dir>,
         (name, listed): (&CStr, Option<Kind>),
         turn: &mut Turn<'_>,
     ) -> Result<Visit<Pruned<D::Dir>>> {
-        let (kind, found) = match listed.filter(|&kind| kind != Kind::Directory) {
+        let needs_metadata = self.options.dry_run || self.options.backup_suffix().is_some();
+        let (kind, found) = match listed.filter(|&kind| kind != Kind::Directory && !needs_metadata)
+        {
             Some(kind) => (kind, None),
             None => match self.destination.metadata(At { dir, name })? {
                 Some(found) => (found.kind, Some(found)),
                 None => return Ok(Visit::Done),
             },
         };
-        if !path.passes(&self.options.filter, name, kind) && staged_for(name).is_none() {
+        if !self.may_delete((place, true), At { dir, name }, kind) && staged_for(name).is_none() {
             return Ok(Visit::Incomplete);
         }
         removed_any.store(true, Relaxed);
-        self.delete((dir, path, name), (kind, found), turn)
+        let holder = Holder { path: &place.path, source: None, backups };
+        self.delete((dir, place, holder), name, (kind, found), turn)
     }
 
     /// Deletes a file, or enters a directory to empty it. A directory's metadata is always `found`.
     fn delete(
         &self,
-        (dir, path, name): (&Arc<D::Dir>, &TreePath, &CStr),
+        (dir, place, holder): (&Arc<D::Dir>, &Place, Holder<'_, S::Dir, D::Dir>),
+        name: &CStr,
         (kind, found): (Kind, Option<Metadata>),
         turn: &mut Turn<'_>,
     ) -> Result<Visit<Pruned<D::Dir>>> {
         let at = At { dir: &**dir, name };
         if !self.run.settings.policy.filter(&at.entry(), kind).allows()? {
             return Ok(Visit::Incomplete);
+        }
+        if kind != Kind::Directory {
+            return self.delete_file((at, holder), (kind, found), turn);
         }
         let opened = found
             .filter(Metadata::is_dir)
@@ -122,7 +147,10 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             Some(Err(error)) if !matches!(error.cause(), Cause::Os(_)) => return Err(error),
             // A directory that cannot be read can still go if it is empty.
             unopened => {
-                let removal = self.remove(at, || path.of(name), kind, turn)?;
+                let removal = match self.may_remove(at, kind)? {
+                    true => self.remove(at, || place.path.of(name), (kind, false), turn)?,
+                    false => Removal::Done,
+                };
                 let error = unopened.and_then(Result::err).filter(|_| removal == Removal::NotEmpty);
                 return error.map_or(Ok(Visit::Done), Err);
             }
@@ -131,11 +159,43 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             return Err(at.entry().error(Operation::Remove, Cause::OtherFilesystem));
         }
         let queue_limit = queue_limit(false, self.destination.is_remote(&opened));
-        let (is_topmost, removed_any, listings) = Default::default();
-        let (holder, path) = (Some((Arc::clone(dir), name.into())), path.join(name));
-        let directory =
-            Pruned { dir: opened.into(), path, holder, is_topmost, removed_any, listings };
+        let (is_topmost, is_in_the_way, removed_any, listings, backups) = Default::default();
+        let place = place.join(name).with_rules(&self.options.filter, self.destination, &opened)?;
+        let (dir, holder) = (opened.into(), Some((Arc::clone(dir), name.into())));
+        let directory = Pruned {
+            dir,
+            place,
+            holder,
+            is_topmost,
+            is_in_the_way,
+            removed_any,
+            listings,
+            backups,
+        };
         Ok(Visit::Descend { directory, queue_limit })
+    }
+
+    /// Deletes anything but a directory, after its backup.
+    fn delete_file(
+        &self,
+        (at, holder): (At<'_, D::Dir>, Holder<'_, S::Dir, D::Dir>),
+        (kind, found): (Kind, Option<Metadata>),
+        turn: &mut Turn<'_>,
+    ) -> Result<Visit<Pruned<D::Dir>>> {
+        if !self.may_remove(at, kind)? {
+            return Ok(Visit::Done);
+        }
+        let (path, is_staged) = (holder.path, staged_for(at.name).is_some());
+        if let Some(found) = found.filter(|_| self.options.dry_run) {
+            self.state.totals.deleted_bytes.add(if kind == Kind::File { found.size } else { 0 });
+            self.note_freed(&found);
+        } else if let Some(found) = found.filter(|_| !is_staged) {
+            self.back_up((at, &found), Some(holder), false)?;
+        }
+        self.remove(at, || path.of(at.name), (kind, false), turn)?;
+        // A backup beside the file keeps its directory.
+        let is_beside = self.options.backup_suffix().is_some() && self.options.backup_dir.is_none();
+        Ok(Visit::done_if(!is_beside || is_staged))
     }
 
     /// Removes a directory whose contents have been visited.
@@ -146,11 +206,11 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         };
         let (at, listings, turn) =
             (At { dir: &**dir, name }, pruned.listings.fetch_add(1, Relaxed), &mut Turn::alone());
-        let path = || pruned.path.of(c"");
-        let removal = match listings {
-            0 => self.remove(at, path, Kind::Directory, turn)?,
-            _ => self.remove_confirmed(at, path, Kind::Directory, turn)?,
-        };
+        if listings == 0 && !self.may_remove(at, Kind::Directory)? {
+            return Ok(Leave::Done);
+        }
+        let kind = (Kind::Directory, pruned.is_in_the_way);
+        let removal = self.remove(at, || pruned.place.path.of(c""), kind, turn)?;
         // Servers may skip names in a listing. Look again for as long as that gains anything.
         let gains =
             || pruned.removed_any.swap(false, Relaxed) && !self.state.spared_any.load(Relaxed);
@@ -161,29 +221,20 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         }
     }
 
-    /// Removes one entry, if the policy and the limit on deletions allow.
+    /// Whether the policy and the limit on deletions allow one more.
+    fn may_remove(&self, at: At<'_, D::Dir>, kind: Kind) -> Result<bool> {
+        let is_over = |limit| self.coordinator.add(Count::Deletions, 1) >= limit;
+        let is_allowed = self.run.settings.policy.confirm_removal(&at.entry(), kind).allows()?
+            && !self.options.max_delete.is_some_and(is_over);
+        self.state.spared_any.fetch_or(!is_allowed, Relaxed);
+        Ok(is_allowed)
+    }
+
     fn remove(
         &self,
         at: At<'_, D::Dir>,
         path: impl Fn() -> PathBuf,
-        kind: Kind,
-        turn: &mut Turn<'_>,
-    ) -> Result<Removal> {
-        let is_over = |limit| self.coordinator.add(Count::Deletions, 1) >= limit;
-        if !self.run.settings.policy.confirm_removal(&at.entry(), kind).allows()?
-            || self.options.max_delete.is_some_and(is_over)
-        {
-            self.state.spared_any.store(true, Relaxed);
-            return Ok(Removal::Done);
-        }
-        self.remove_confirmed(at, path, kind, turn)
-    }
-
-    fn remove_confirmed(
-        &self,
-        at: At<'_, D::Dir>,
-        path: impl Fn() -> PathBuf,
-        kind: Kind,
+        (kind, is_in_the_way): (Kind, bool),
         turn: &mut Turn<'_>,
     ) -> Result<Removal> {
         if !self.options.dry_run && self.destination.remove(at, kind, turn)? == Removal::NotEmpty {
@@ -192,7 +243,7 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         if self.options.dry_run && kind == Kind::Directory {
             self.coordinator.add(dry_deletions(path()), 1);
         }
-        self.note(path, kind, Change::Delete);
+        self.note_change(path, (kind, Change::Delete), is_in_the_way);
         Ok(Removal::Done)
     }
 

@@ -32,7 +32,9 @@ fn job<T>(path: &Path, work: impl FnOnce(&Coordinator<'_>, &LocalEnd<'_>) -> T) 
 /// Returns how many entries were created, replaced, mended and deleted.
 fn mirror(coordinator: &Coordinator<'_>, ends: (&impl Source, &impl Destination)) -> [u64; 4] {
     let (Engine { run, dirs, .. }, options) = (coordinator.engine, SyncOptions::new().delete(true));
-    let done = sync_ends(coordinator, ends, &options, |it| tree::walk(run, dirs, it, 1, false));
+    let done = sync_ends(coordinator, ends, (&options, &|_, _| Ok(())), |it| {
+        tree::walk(run, dirs, it, 1, false)
+    });
     [done.created, done.replaced, done.mended, done.deleted]
 }
 

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+need_apt rsync rsnapshot acl attr time
