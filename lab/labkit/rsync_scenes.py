@@ -77,7 +77,7 @@ def add_links(root: Path, rng: random.Random) -> None:
 
 class Scene:
     def __init__(self, root: Path, seed: int) -> None:
-        self.root, self.rng = root, random.Random(seed)
+        self.root, self.seed, self.rng = root, seed, random.Random(seed)
         rng = self.rng
         self.flags = [rng.choice(BASES), "-i"]
         for chance, group in FLAGS:
@@ -108,6 +108,10 @@ class Scene:
         for name in ("t", "old"):
             run("cp", "-a", root / "s", root / name)
             pairs.mutate(root / name, rng, rng.randrange(15), links=False)
+        if not self.has("-aH") and rng.random() < 0.9:
+            run("cp", "-a", "--no-preserve=links", root / "d", root / "unlinked")
+            pairs.remove(root / "d")
+            (root / "unlinked").rename(root / "d")
         if self.has("-L", "-k", "-K", "--safe", "--copy-unsafe"):
             for name in ("s", "t", "d"):
                 add_links(root / name, rng)

@@ -38,8 +38,8 @@ pub enum Count {
     Deletions,
     /// The sources that have taken this file of the destination as their copy.
     Takers(FileId),
-    /// How often a dry run would have deleted the directory at this path.
-    DryDeletions(Vec<u8>),
+    /// How often the directory at this path has made way for a file, or a dry run has deleted it.
+    DeletionsAt(Vec<u8>),
 }
 
 /// Other processes that run the same operation, with the same arguments, on the same storage.
@@ -158,6 +158,13 @@ impl<'a> Coordinator<'a> {
         match self.peers {
             Some(peers) => peers.add(&Count::Takers(id), 1) == 0,
             None => lock(&self.taken).insert(self.keys.hash_one(id)),
+        }
+    }
+
+    pub fn get(&self, count: Count) -> u64 {
+        match self.peers {
+            Some(peers) => peers.add(&count, 0),
+            None => lock(&self.counts).get(&count).copied().unwrap_or(0),
         }
     }
 

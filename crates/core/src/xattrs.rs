@@ -116,6 +116,41 @@ impl Xattrs {
         own.map(|(name, _)| name).filter(|name| other.get(name).is_none())
     }
 
+    /// Changes the users and the groups that the POSIX ACLs name.
+    pub(crate) fn map_acl_ids(&mut self, user: impl Fn(u32) -> u32, group: impl Fn(u32) -> u32) {
+        const USER: u8 = 2;
+        const GROUP: u8 = 8;
+        let id = |entry: &[u8; 8]| u32::from_le_bytes([entry[4], entry[5], entry[6], entry[7]]);
+        for (_, acl) in self.0.iter_mut().filter(|it| [ACCESS_ACL, DEFAULT_ACL].contains(&&*it.0)) {
+            let (entries, _) = acl.get_mut(4..).unwrap_or_default().as_chunks_mut::<8>();
+            for entry in entries.iter_mut() {
+                let mapped = match entry[0] {
+                    USER => user(id(entry)),
+                    GROUP => group(id(entry)),
+                    _ => continue,
+                };
+                entry[4..].copy_from_slice(&mapped.to_le_bytes());
+            }
+            entries.sort_by_key(|entry| (entry[0], id(entry)));
+        }
+    }
+
+    /// Changes the POSIX ACL as a change of the entry's mode to `mode` would.
+    pub(crate) fn fit_acl_to(&mut self, mode: u32) {
+        const USER_OBJ: u8 = 1;
+        const GROUP_OBJ: u8 = 4;
+        const MASK: u8 = 0x10;
+        const OTHER: u8 = 0x20;
+        for (_, acl) in self.0.iter_mut().filter(|(name, _)| **name == *ACCESS_ACL) {
+            let (entries, _) = acl.get_mut(4..).unwrap_or_default().as_chunks_mut::<8>();
+            let group = if entries.iter().any(|entry| entry[0] == MASK) { MASK } else { GROUP_OBJ };
+            for (tag, shift) in [(USER_OBJ, 6), (group, 3), (OTHER, 0)] {
+                let own = entries.iter_mut().filter(|entry| entry[0] == tag);
+                own.for_each(|entry| entry[2] = (mode >> shift & 7) as u8);
+            }
+        }
+    }
+
     /// The ACLs, and the other attributes.
     pub(crate) fn split_acls(&self) -> (Self, Self) {
         let (acls, others) = self.0.iter().cloned().partition(|(name, _)| is_acl(name));

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use chrono::{DateTime, Local};
-use offcopy_core::{Action, Itemized, Kind};
+use offcopy_core::{Action, Differences, Itemized, Kind};
 
 use crate::console::units::separated;
 use crate::quote::pieces;
@@ -43,7 +43,14 @@ pub fn escaped(name: &Path) -> String {
 /// The eleven characters of `-i`.
 pub fn code(item: &Itemized<'_>, mode: Mode) -> String {
     let kind = item.metadata.kind;
-    let update = match item.action {
+    let differs = item.differences != Some(Differences::default());
+    let action = match item.action {
+        Action::CopiedFromEarlier if item.existed || kind != Kind::File && differs => {
+            Action::Copied
+        }
+        action => action,
+    };
+    let update = match action {
         Action::Copied if kind == Kind::File => '>',
         Action::Copied | Action::CopiedFromEarlier => 'c',
         Action::Linked(_) | Action::LinkedToEarlier => 'h',
@@ -60,12 +67,16 @@ pub fn code(item: &Itemized<'_>, mode: Mode) -> String {
     let Some(differs) = item.differences.filter(|_| !is_new_name) else {
         return format!("{update}{letter}+++++++++");
     };
-    let is_made = item.action == Action::Copied && kind != Kind::Directory;
+    // rsync compares such an entry with the one that it is linked to.
+    let differs = if action == Action::LinkedToEarlier { Differences::default() } else { differs };
+    let is_made = action == Action::Copied && kind != Kind::Directory;
+    let is_altered = matches!(action, Action::Copied | Action::CopiedFromEarlier)
+        && differs != Differences::default();
     let keeps_time = mode.keeps_times && (kind != Kind::Symlink || mode.keeps_link_times);
     let marks = [
         (is_made && (kind != Kind::File || mode.checksum), 'c'),
         (differs.size, 's'),
-        if keeps_time { (differs.time, 't') } else { (is_made, 'T') },
+        if keeps_time { (differs.time, 't') } else { (is_made || is_altered, 'T') },
         (differs.permissions, 'p'),
         (differs.owner, 'o'),
         (differs.group, 'g'),

@@ -83,16 +83,34 @@ pub fn sources<'a>(
         if inner.split(|&byte| byte == b'/').any(|name| name == b"..") {
             return Err(format!("found \"..\" in the relative path {}", quoted(path(source))));
         }
+        let whole = || root.join(path(source));
         // A long list is left to the walk, whose workers look at many entries at once.
-        let is_taken = has_list && settings.takes_directories()
-            || match sources.look_at(settings, &root.join(path(source)), inner) {
-                Some(is_directory) => is_wanted(filter, inner, is_directory),
-                None if sources.missing.len() > absent.len() => {
+        let is_taken = if has_list && settings.takes_directories() {
+            match [false, true].map(|is_directory| is_wanted(filter, inner, is_directory)) {
+                [as_file, as_directory] if as_file == as_directory => as_file,
+                either => either[usize::from(is_directory(settings, &whole()).unwrap_or(false))],
+            }
+        } else {
+            match is_directory(settings, &whole()) {
+                Ok(true) if !settings.takes_directories() => {
+                    sources.skipped.push(path(inner).components().collect());
+                    false
+                }
+                Ok(is_directory) => is_wanted(filter, inner, is_directory),
+                Err(error) if error.errno() == libc::ENOENT && settings.ignore_missing_args => {
+                    continue;
+                }
+                Err(error) => {
+                    sources.missing.push(error);
                     absent.push(inner);
                     continue;
                 }
-                None => continue,
-            };
+            }
+        };
+        // Where two operands have one name the earlier wins, so only neighbours are put together.
+        if !has_list && !positions.contains_key(top) {
+            positions.clear();
+        }
         let position = *positions.entry(top).or_insert_with(|| {
             let top = if top == b"." && has_list { root.into() } else { root.join(path(top)) };
             groups.push(Group { top, paths: Vec::new() });
@@ -111,7 +129,9 @@ pub fn sources<'a>(
         groups.clear();
     }
     for Group { top, paths } in groups {
-        let implies_top = settings.is_relative() && paths.iter().any(|it| it.starts_with(b"./"));
+        let implies_top = settings.is_relative()
+            && paths.iter().any(|it| it.starts_with(b"./"))
+            && filter.includes(".", true);
         let paths =
             Selection::new(paths.into_iter().map(path)).map_err(|error| describe(&error))?;
         let tree = SourceTree::new(&top, paths.recursive(settings.recurses()));
@@ -125,34 +145,21 @@ pub fn sources<'a>(
 fn is_wanted(filter: &Filter, inner: &[u8], is_directory: bool) -> bool {
     let names = path(inner).components().filter(|it| matches!(it, std::path::Component::Normal(_)));
     let inner: PathBuf = names.collect();
-    inner.as_os_str().is_empty()
-        || filter.reads_directories()
-        || filter.includes(inner, is_directory)
+    match inner.iter().count() {
+        0 => true,
+        2.. if filter.reads_directories() => true,
+        _ => filter.includes(inner, is_directory),
+    }
 }
 
-impl Sources {
-    /// Says whether a source is a directory, or notes why it is left out.
-    fn look_at(&mut self, settings: &Settings, source: &Path, inner: &[u8]) -> Option<bool> {
-        let links = &settings.sync.links;
-        let is_directory = match source.symlink_metadata() {
-            Ok(own) => own.is_dir() || (links.copy_links || links.copy_dirlinks) && source.is_dir(),
-            Err(error)
-                if error.kind() == std::io::ErrorKind::NotFound && settings.ignore_missing_args =>
-            {
-                return None;
-            }
-            Err(error) => {
-                let cause = Cause::Os(error.raw_os_error().unwrap_or(libc::EINVAL));
-                self.missing.push(Error::new(Operation::Stat, source, cause));
-                return None;
-            }
-        };
-        if is_directory && !settings.takes_directories() {
-            self.skipped.push(path(inner).components().collect());
-            return None;
-        }
-        Some(is_directory)
-    }
+/// Whether a source is a directory, or a link that stands for one.
+fn is_directory(settings: &Settings, source: &Path) -> Result<bool, Error> {
+    let failed = |error: std::io::Error| {
+        Error::new(Operation::Stat, source, Cause::Os(error.raw_os_error().unwrap_or(libc::EINVAL)))
+    };
+    let links = &settings.sync.links;
+    let own = if links.copy_links { source.metadata() } else { source.symlink_metadata() };
+    Ok(own.map_err(failed)?.is_dir() || links.copy_dirlinks && source.is_dir())
 }
 
 #[cfg(test)]

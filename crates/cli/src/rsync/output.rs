@@ -41,6 +41,7 @@ pub struct Output<'a> {
     settings: &'a Settings,
     formats: Formats,
     log: Option<Record>,
+    shows_root: bool,
     stats: Stats,
     /// The latest progress, and when a line of it was last shown.
     progress: Mutex<(Progress, Duration)>,
@@ -54,7 +55,7 @@ impl<'a> Output<'a> {
         log: Option<Record>,
     ) -> Self {
         let (stats, progress) = Default::default();
-        Self { console, settings, formats, log, stats, progress }
+        Self { console, settings, formats, log, shows_root: settings.shows_root(), stats, progress }
     }
 
     fn stats_level(&self) -> u8 {
@@ -113,6 +114,11 @@ impl<'a> Output<'a> {
 
     pub fn show(&self, event: &Event<'_>) {
         match *event {
+            Event::Itemized(item) if self.shows_root && item.path != Path::new(".") => {
+                let (path, mut item) = (Path::new("/").join(item.path), *item);
+                item.path = &path;
+                self.show_item(&item);
+            }
             Event::Itemized(item) => self.show_item(item),
             Event::Changed {
                 path,

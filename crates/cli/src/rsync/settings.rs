@@ -1,6 +1,7 @@
 //! What an rsync command line has asked for.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 
 use crate::choices::AttributeFlags;
 use crate::sync::flags::Flags;
@@ -97,6 +98,15 @@ impl Settings {
 
     pub fn is_relative(&self) -> bool {
         self.relative.unwrap_or(self.has_list())
+    }
+
+    /// Whether every path is kept whole from the root, and so is shown with its first slash.
+    pub fn shows_root(&self) -> bool {
+        let is_whole = |source: &OsString| {
+            source.as_bytes().starts_with(b"/")
+                && !source.as_bytes().windows(3).any(|it| it == b"/./")
+        };
+        self.is_relative() && !self.has_list() && self.operands.iter().rev().skip(1).all(is_whole)
     }
 
     /// `-a`.

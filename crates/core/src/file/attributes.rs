@@ -143,7 +143,7 @@ impl Attributes {
         if self.preserve.needs_only_times() && to.initial.temporary | to.initial.withheld == 0 {
             return true;
         }
-        let now = match known.map_or_else(|| to.inode.stat(), Ok) {
+        let mut now = match known.map_or_else(|| to.inode.stat(), Ok) {
             Ok(now) => now,
             Err(errno) => return report(run, Keep::Required, to.error(Operation::Stat, errno)),
         };
@@ -159,7 +159,16 @@ impl Attributes {
             }),
         };
         for (name, value) in self.xattrs.iter().filter(|(name, _)| !is_acl(name)) {
-            if let Err(errno) = to.inode.set_xattr(name, value) {
+            let mut set = to.inode.set_xattr(name, value);
+            // A default ACL may have taken the right to write from a new entry's owner.
+            if set == Err(Errno::ACCESS)
+                && mode != Keep::No
+                && now.mode & 0o200 == 0
+                && to.inode.set_mode(now.mode | 0o200).is_ok()
+            {
+                (now.mode, set) = (now.mode | 0o200, to.inode.set_xattr(name, value));
+            }
+            if let Err(errno) = set {
                 let lacks_room = matches!(errno, Errno::TOOBIG | Errno::NOSPC | Errno::RANGE);
                 let keep = match lacks_room && self.preserve.needs_room_for_xattrs {
                     true => Keep::Required,

@@ -67,6 +67,22 @@ impl<'a> Target<'a> {
         Subject { entry: self.entry, inode: self.entry.inode(false), initial, may_have_acl }
     }
 
+    /// The mode to create it with. See [`InitialMode::new`].
+    pub fn initial_mode(
+        &self,
+        attributes: &Attributes,
+        default_modes: bool,
+        needed: u32,
+    ) -> InitialMode {
+        let Attributes { metadata, preserve, .. } = attributes;
+        let initial = InitialMode::new(metadata, *preserve, default_modes, needed);
+        // A default ACL takes the umask's place only in the call that creates an entry.
+        let is_left_to_acl = preserve.mode == Keep::No
+            && preserve.acls_like_xattrs
+            && self.dir.is_some_and(|dir| dir.passes_on_acl(self.entry.parent));
+        if is_left_to_acl { initial.withholding_nothing() } else { initial }
+    }
+
     /// Whether a new file may have its final permissions at once: nobody else can reach it yet, or
     /// they admit the same people as the source's do.
     pub(super) fn allows_final_mode(&self, attributes: &Attributes) -> bool {

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{Attributes, InitialMode, Placement, Staged, Target, Writer};
+use super::{Attributes, Placement, Staged, Target, Writer};
 use crate::dir::{LocalEntry, Turn};
 use crate::error::{Operation, Result};
 use crate::metadata::{Kind, Metadata};
@@ -18,8 +18,7 @@ impl Writer<'_> {
         turn: &mut Turn<'_>,
     ) -> Result<bool> {
         let Metadata { kind, rdev, .. } = attributes.metadata;
-        let initial =
-            InitialMode::new(&attributes.metadata, attributes.preserve, self.default_modes, 0);
+        let initial = target.initial_mode(attributes, self.default_modes, 0);
         let make_node = |at: sys::At<'_>| sys::make_node(at.0, at.1, kind, initial.mode, rdev);
         self.place((target, placement), &attributes.metadata, |entry| {
             let (operation, made) = match (link_target, kind) {

@@ -170,10 +170,10 @@ impl<'a> Writer<'a> {
         Filler { engine: self.engine, helpers: self.helpers, data: self.data }
     }
 
-    fn initial_mode(&self, attributes: &Attributes) -> InitialMode {
+    fn initial_mode(&self, attributes: &Attributes, target: Target<'_>) -> InitialMode {
         let sets_xattrs = attributes.xattrs.iter().next().is_some();
         let needed = if sets_xattrs { 0o200 } else { 0 } | if self.verify { 0o400 } else { 0 };
-        InitialMode::new(&attributes.metadata, attributes.preserve, self.default_modes, needed)
+        target.initial_mode(attributes, self.default_modes, needed)
     }
 
     fn create<'t>(
@@ -183,7 +183,7 @@ impl<'a> Writer<'a> {
         is_random: bool,
         turn: &Turn<'_>,
     ) -> Result<(Output<'t>, InitialMode)> {
-        let mut initial = self.initial_mode(attributes);
+        let mut initial = self.initial_mode(attributes, target);
         if initial.withheld != 0 && target.allows_final_mode(attributes) {
             initial = initial.withholding_nothing();
         }
@@ -244,7 +244,7 @@ impl<'a> Writer<'a> {
         let (engine, entry, follow) = (self.engine, target.entry, existing.is_symlink());
         let old = match follow.then(|| entry.stat(true)) {
             Some(Err(Errno::NOENT)) if self.creates_through_links => {
-                let how = (OFlags::empty(), self.initial_mode(original.attributes).mode);
+                let how = (OFlags::empty(), self.initial_mode(original.attributes, target).mode);
                 let output = Output::create(engine, entry, how, None)?.examined()?;
                 return self.fill_and_finish(
                     original,

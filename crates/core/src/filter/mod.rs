@@ -174,14 +174,14 @@ impl Filter {
     }
 
     /// The rules that hold in a directory, whose path and its slash are `length` bytes. `above`
-    /// are those of its parent.
+    /// are those of its parent. With `is_above`, only rules that look above the tree apply.
     pub(crate) fn rules_in(
         &self,
         above: DirRules,
-        length: usize,
+        (length, is_above): (usize, bool),
         read: ReadRules<'_>,
     ) -> Result<DirRules, Error> {
-        self.rules.read_inside(above, length, read)
+        self.rules.read_inside(above, (length, is_above), read)
     }
 
     /// The rules that these tops of a tree get from the directories above them.

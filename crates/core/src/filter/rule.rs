@@ -71,6 +71,11 @@ impl Merge {
         self.file.as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
 
+    /// Whether the file is also looked for above the tree, from the directory in its path on.
+    pub fn looks_above(&self) -> bool {
+        self.file.as_bytes().contains(&b'/')
+    }
+
     /// Reads one line of the file.
     pub fn parse_line(&self, line: &[u8]) -> Parsed<Rule> {
         // A stray space would keep a rule from matching, and so let a sync delete what it names.

@@ -133,13 +133,16 @@ impl Rules {
     pub fn read_inside(
         &self,
         held: DirRules,
-        length: usize,
+        (length, is_above): (usize, bool),
         read: ReadRules<'_>,
     ) -> Result<DirRules> {
-        self.dir_merges().try_fold(held, |held, (slot, merge)| {
-            let name = CString::new(merge.name()).unwrap_or_default();
-            held.with_file((slot, merge), Anchor::Inside(length), read(&name)?)
-        })
+        self.dir_merges().filter(|(_, merge)| !is_above || merge.looks_above()).try_fold(
+            held,
+            |held, (slot, merge)| {
+                let name = CString::new(merge.name()).unwrap_or_default();
+                held.with_file((slot, merge), Anchor::Inside(length), read(&name)?)
+            },
+        )
     }
 
     /// Adds the files above `top` to `held`, for rules that name the directory to start from.
@@ -151,8 +154,7 @@ impl Rules {
     ) -> Result<DirRules> {
         let absolute = from_root(top);
         let absolute = Path::new(OsStr::from_bytes(&absolute));
-        for (slot, merge) in self.dir_merges().filter(|(_, it)| it.file.as_bytes().contains(&b'/'))
-        {
+        for (slot, merge) in self.dir_merges().filter(|(_, it)| it.looks_above()) {
             let start = from_root(&top.join(OsStr::from_bytes(merge.file.as_bytes())).join(".."));
             let is_reached = |dir: &&Path| dir.starts_with(OsStr::from_bytes(&start));
             let dirs: Vec<_> = absolute.ancestors().skip(1).take_while(is_reached).collect();

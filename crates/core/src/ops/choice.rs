@@ -40,6 +40,10 @@ impl Place {
         Self { path: self.path.join(name), rules: self.rules.clone() }
     }
 
+    fn without_rules(&self) -> Self {
+        self.path.clone().into()
+    }
+
     /// Adds the rules that `dir`, the directory at this place, holds.
     pub fn with_rules<E: Source>(self, filter: &Filter, end: &E, dir: &E::Dir) -> Result<Self> {
         if !filter.reads_directories() {
@@ -53,7 +57,9 @@ impl Place {
             0 => filter.rules_above(&end.paths_of(dir), &read_absolute)?,
             _ => self.rules,
         };
-        Ok(Self { rules: filter.rules_in(above, length, &read)?, path: self.path })
+        // A top that only holds the named sources is one of the directories above them.
+        let is_above = length == 0 && !end.is_whole(dir);
+        Ok(Self { rules: filter.rules_in(above, (length, is_above), &read)?, path: self.path })
     }
 
     /// Whether `filter` lets an entry of this directory through, on `side`.
@@ -78,8 +84,13 @@ impl Place {
         at: At<'_, S::Dir>,
         kind: Kind,
     ) -> bool {
-        self.passes(filter, Side::Sending, at, kind)
-            || matches!(end.mention(at), Mention::Implied | Mention::Placeholder)
+        let is_operand = || at.dir.depth() == 1 && !end.is_whole(at.dir);
+        let passes = match filter.reads_directories() && is_operand() {
+            // As in rsync, no directory's rules exclude a source that is named by itself.
+            true => self.without_rules().passes(filter, Side::Sending, at, kind),
+            false => self.passes(filter, Side::Sending, at, kind),
+        };
+        passes || matches!(end.mention(at), Mention::Implied | Mention::Placeholder)
     }
 }
 
@@ -145,9 +156,10 @@ impl<S: Source> Search<'_, S> {
     /// it cannot be read.
     fn enter(&self, above: &Place, at: At<'_, S::Dir>, scope: Scope) -> Option<Frame<S::Dir>> {
         let Self { end, filter, .. } = *self;
-        // As in rsync, a rule that protects a directory also keeps it from being pruned.
+        // As in rsync, a global rule that protects a directory also keeps it from being pruned.
         let side = Side::Receiving { delete_excluded: true, in_deleted_directory: false };
-        (above.passes(filter, side, at, Kind::Directory) && !self.run.is_stopped()).then_some(())?;
+        (above.without_rules().passes(filter, side, at, Kind::Directory) && !self.run.is_stopped())
+            .then_some(())?;
         let (dir, metadata) = end.enter(at).ok()?;
         let has_left = self.device.is_some_and(|device| device != metadata.identity.device);
         let scope = if has_left { Scope::NOTHING } else { scope };

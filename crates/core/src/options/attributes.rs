@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Chmod;
 use crate::metadata::{Kind, Metadata};
-use crate::xattrs::is_acl;
+use crate::xattrs::{Xattrs, is_acl};
 
 /// Gives the user or group id that a copy gets for each id of the source.
 #[derive(Clone)]
@@ -18,6 +18,10 @@ impl IdMap {
     pub fn new(map: impl Fn(u32) -> u32 + Send + Sync + RefUnwindSafe + 'static) -> Self {
         Self(Arc::new(map))
     }
+}
+
+fn map(map: &Option<IdMap>, id: u32) -> u32 {
+    map.as_ref().map_or(id, |map| map.0(id))
 }
 
 impl fmt::Debug for IdMap {
@@ -151,19 +155,18 @@ impl AttributeOptions {
         Self { chmod, ..self }
     }
 
-    /// Changes each owner as if the source had the result.
+    /// Changes each owner, and each user in an ACL, as if the source had the result.
     pub fn user_map(self, users: Option<IdMap>) -> Self {
         Self { users, ..self }
     }
 
-    /// Changes each group as if the source had the result.
+    /// Changes each group, in ACLs too, as if the source had the result.
     pub fn group_map(self, groups: Option<IdMap>) -> Self {
         Self { groups, ..self }
     }
 
     /// A source's metadata after the changes that were asked for.
     pub(crate) fn changed(&self, source: &Metadata) -> Metadata {
-        let map = |map: &Option<IdMap>, id| map.as_ref().map_or(id, |map| map.0(id));
         let chmod = self.chmod.as_ref().filter(|_| !source.is_symlink());
         Metadata {
             mode: chmod.map_or(source.mode, |chmod| chmod.apply(source.mode, source.is_dir())),
@@ -171,6 +174,18 @@ impl AttributeOptions {
             gid: map(&self.groups, source.gid),
             ..*source
         }
+    }
+
+    /// The same for its extended attributes, among which ACLs name users and groups and repeat the
+    /// mode. `changed` is the metadata after the changes.
+    pub(crate) fn changed_xattrs(&self, mut xattrs: Xattrs, changed: &Metadata) -> Xattrs {
+        if self.chmod.is_some() {
+            xattrs.fit_acl_to(changed.mode);
+        }
+        if self.users.is_some() || self.groups.is_some() {
+            xattrs.map_acl_ids(|id| map(&self.users, id), |id| map(&self.groups, id));
+        }
+        xattrs
     }
 
     pub(crate) fn takes_kind(&self, kind: Kind) -> bool {

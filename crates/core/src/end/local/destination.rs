@@ -195,8 +195,8 @@ impl Destination for LocalEnd<'_> {
         attributes: &Attributes,
         turn: &mut Turn<'_>,
     ) -> Result<Option<(LocalDir, Metadata)>> {
-        let initial = InitialMode::new(&attributes.metadata, attributes.preserve, false, 0o700);
-        self.change(at, |Target { entry, dir }| {
+        self.change(at, |target @ Target { entry, dir }| {
+            let initial = target.initial_mode(attributes, false, 0o700);
             match OutputDir::make(self.engine, (entry, dir), initial, turn) {
                 Err(error)
                     if error.cause().is(Errno::EXIST) && !may_be_short_name(at.name.to_bytes()) =>

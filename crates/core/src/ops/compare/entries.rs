@@ -243,7 +243,7 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
             (Aspect::Mode, !options.permissions || first.mode == second.mode || first.is_symlink()),
             (Aspect::Owner, has_owner),
             (Aspect::Time, !options.takes_time(first.kind) || has_time),
-            (Aspect::Xattrs, xattrs[0].is_like(&xattrs[1])),
+            (Aspect::Xattrs, options.changed_xattrs(xattrs[0].clone(), first).is_like(&xattrs[1])),
             (
                 Aspect::Links,
                 !options.hard_links || first.is_dir() || self.is_linked_alike(item, &metadata),

@@ -50,7 +50,9 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
     ) -> Attributes {
         let nothing = item.is_placeholder.then(AttributeOptions::nothing);
         let options = nothing.as_ref().unwrap_or(&self.options.attributes);
-        let mut attributes = Self::all_attributes(&options.changed(source), xattrs);
+        let changed = options.changed(source);
+        let mut attributes =
+            Self::all_attributes(&changed, options.changed_xattrs(xattrs, &changed));
         let Attributes { metadata, preserve, .. } = &mut attributes;
         let user = self.destination.user();
         preserve.skips_user = !options.owner;

@@ -3,12 +3,13 @@
 //! A backup is a further name of the old entry, so that its own name is never without it. Where
 //! that cannot be, as on another filesystem, it is a copy that is flushed first.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 
 use super::syncer::{Holder, Syncer};
 use crate::dir::{Turn, c_path};
 use crate::end::{At, Destination, NewEntry, Removal, Source, Writing};
+use crate::entry::sibling;
 use crate::error::{Cause, Error, Operation, Result};
 use crate::feature::Feature;
 use crate::file::{Keep, Scratch};
@@ -110,31 +111,37 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
     /// owner and mode of the destination's, so that they admit nobody else.
     fn backup_directory(&self, path: &TreePath) -> Result<D::Dir> {
         let (end, top) = (self.destination, self.destination.top());
-        let root =
-            c_path(self.options.backup_dir.as_deref().unwrap_or(".".as_ref()), Operation::Backup)?;
         let own_top = end.metadata(top)?.filter(Metadata::is_dir);
-        let mut own = own_top.map(|_| end.enter(top)).transpose()?;
-        let root = At { name: &*with_slash(&root), ..top };
-        let mut backups = self.open_or_make(root, own.as_ref().map(|own| &own.1))?;
+        let holder = sibling(top.name, b"./").unwrap_or_default();
+        let mut own =
+            end.enter(if own_top.is_some() { top } else { At { name: &holder, ..top } })?;
+        let root = self.options.backup_dir.as_deref().unwrap_or(".".as_ref());
+        let operand = |path| c_path(path, Operation::Backup).map(|path| with_slash(&path));
+        let above = root.ancestors().skip(1).filter(|path| path.file_name().is_some());
+        let is_missing = |name: &CString| matches!(end.metadata(At { name, ..top }), Ok(None));
+        let missing: Vec<_> =
+            above.map_while(|path| operand(path).ok().filter(is_missing)).collect();
+        for name in missing.iter().rev() {
+            self.open_or_make(At { name, ..top }, &own.1)?;
+        }
+        let mut backups = self.open_or_make(At { name: &operand(root)?, ..top }, &own.1)?;
         let path = path.to_bytes();
         for name in path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
             // The walk has come this way, so a link on it is one that it was told to follow.
-            let (name, followed): (CString, CString) = (joined(&[name]), joined(&[name, b"/"]));
-            own = own.map(|(dir, _)| end.enter(At { dir: &dir, name: &followed })).transpose()?;
-            let at = At { dir: &backups, name: &name as &CStr };
-            backups = self.open_or_make(at, own.as_ref().map(|own| &own.1))?;
+            let (name, followed) = (joined(&[name]), joined(&[name, b"/"]));
+            own = end.enter(At { dir: &own.0, name: &followed })?;
+            backups = self.open_or_make(At { dir: &backups, name: &name }, &own.1)?;
         }
         Ok(backups)
     }
 
-    fn open_or_make(&self, at: At<'_, D::Dir>, model: Option<&Metadata>) -> Result<D::Dir> {
+    fn open_or_make(&self, at: At<'_, D::Dir>, model: &Metadata) -> Result<D::Dir> {
         let end = self.destination;
         let missing = || at.entry().error(Operation::MakeDirectory, Cause::Changed);
         let found = end.metadata(at)?;
         if !found.is_some_and(|found| found.is_dir()) {
             // The backup of a file that has since become a directory is superseded.
             found.map(|found| end.remove(at, found.kind, &mut Turn::alone())).transpose()?;
-            let model = model.ok_or_else(missing)?;
             let model = Metadata { mode: model.mode | 0o700, ..*model };
             let mut attributes = Self::all_attributes(&model, Default::default());
             attributes.preserve =

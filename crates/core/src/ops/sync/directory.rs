@@ -62,7 +62,9 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             return Ok(Visit::Done);
         }
         let earlier = self.enter_earlier(item);
-        let nearest = earlier.iter().flatten().next().map(|(dir, found)| (At::itself(dir), found));
+        let candidates = earlier.iter().flatten().map(|(dir, found)| (At::itself(dir), found));
+        let is_flawed = |&it: &_| !matches!(self.flaws(item, it, &metadata), Ok(None));
+        let nearest = candidates.filter(|_| options.itemize).min_by_key(is_flawed);
         let before =
             self.before((item, &metadata), [item.destination.zip(existing.as_ref()), nearest])?;
         let (opened, is_new) = match (existing, item.destination) {

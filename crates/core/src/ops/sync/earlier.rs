@@ -72,12 +72,13 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         let basis =
             leaf.basis.filter(|it| it.likeness == Likeness::Same && it.reuse == Reuse::Link);
         let Some(basis @ Basis { found, .. }) = basis else { return Ok(None) };
-        let is_linked = |(at, own): (At<'_, D::Dir>, &Metadata)| {
+        // Where a link would not show, each run would make it again.
+        let may_be_linked = |(at, own): (At<'_, D::Dir>, &Metadata)| {
             own.links > 1 && end.file_id(at, own) == end.file_id(basis.at(), found)
+                || !end.keeps(at, Feature::VisibleLinks)
         };
-        // Where a link would not show, the next run could not tell that it had been made.
-        let hides_links = |(at, _): (At<'_, D::Dir>, _)| !end.keeps(at, Feature::VisibleLinks);
-        if item.destination.zip(existing).is_some_and(|own| is_linked(own) || hides_links(own))
+        if item.destination.zip(existing).is_some_and(may_be_linked)
+            || item.destination.is_some_and(|at| !self.keeps(at, Feature::HardLinks))
             || !self.take_as_copy(basis.at(), found)
         {
             return Ok(None);

@@ -43,7 +43,11 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         if self.options.remove_sources {
             self.run.wait_out_tick(metadata);
         }
-        let basis = self.find_basis(item, metadata, scratch)?;
+        // As in rsync, only a file is worth linking where the destination has an entry.
+        let needs_basis = !self.options.earlier.is_empty()
+            && (metadata.kind == Kind::File || existing.is_none() && !self.was_deleted(item));
+        let basis =
+            needs_basis.then(|| self.find_basis(item, metadata, scratch)).transpose()?.flatten();
         let leaf = &Leaf { item, metadata, existing: existing.as_ref(), basis: basis.as_ref() };
         let earlier = leaf.basis.map(|basis| (basis.at(), &basis.found));
         let before =
@@ -86,7 +90,10 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         existing: Option<&Metadata>,
     ) -> Result<Option<Skip>> {
         let SyncOptions { attributes, transfer, links, .. } = self.options;
-        skip((attributes, transfer, *links), (self.source, item.source), metadata, existing)
+        let why =
+            skip((attributes, transfer, *links), (self.source, item.source), metadata, existing)?;
+        // The directory that had its name was deleted for its sake.
+        Ok(why.filter(|&why| why != Skip::New || !self.was_deleted(item)))
     }
 
     /// How many names the copy of a source may have.

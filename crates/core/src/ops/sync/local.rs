@@ -211,9 +211,7 @@ fn resolve(engine: &Engine<'_>, top: &Path, options: &SyncOptions) -> Result<Syn
             return refuse(top, "backups beside the files need a suffix");
         }
         (Some(suffix), None) => options.filter.protect_suffix(suffix),
-        (_, Some(dir)) if !options.dry_run => {
-            make_directories(engine, &dir.with_file_name(""), true)?
-        }
+
         _ => {}
     }
     Ok(options)

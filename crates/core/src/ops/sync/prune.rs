@@ -22,8 +22,8 @@ use crate::tree::{Leave, Visit};
 /// that something keeps filling is given up on.
 const MOST_LISTINGS: u32 = 64;
 
-fn dry_deletions(path: PathBuf) -> Count {
-    Count::DryDeletions(path.into_os_string().into_vec())
+fn deletions_at(path: PathBuf) -> Count {
+    Count::DeletionsAt(path.into_os_string().into_vec())
 }
 
 impl<S: Source, D: Destination> Syncer<'_, S, D> {
@@ -240,8 +240,8 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         if !self.options.dry_run && self.destination.remove(at, kind, turn)? == Removal::NotEmpty {
             return Ok(Removal::NotEmpty);
         }
-        if self.options.dry_run && kind == Kind::Directory {
-            self.coordinator.add(dry_deletions(path()), 1);
+        if kind == Kind::Directory && (self.options.dry_run || is_in_the_way) {
+            self.coordinator.add(deletions_at(path()), 1);
         }
         self.note_change(path, (kind, Change::Delete), is_in_the_way);
         Ok(Removal::Done)
@@ -249,8 +249,11 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
 
     /// Whether a dry run would have deleted the directory that has this entry's name.
     pub(super) fn would_be_gone(&self, item: Item<'_, S, D>, existing: &Metadata) -> bool {
-        self.options.dry_run
-            && existing.is_dir()
-            && self.coordinator.add(dry_deletions(item.path()), 0) > 0
+        self.options.dry_run && existing.is_dir() && self.was_deleted(item)
+    }
+
+    /// Whether a directory of this entry's name has made way for it, or in a dry run was deleted.
+    pub(super) fn was_deleted(&self, item: Item<'_, S, D>) -> bool {
+        self.options.deletes_any() && self.coordinator.get(deletions_at(item.path())) > 0
     }
 }

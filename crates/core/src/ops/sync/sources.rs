@@ -11,8 +11,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::dir::{Turn, queue_limit};
-use crate::end::{At, Source};
-use crate::error::Result;
+use crate::end::{At, Mention, Source};
+use crate::error::{Cause, Operation, Result};
 use crate::file::Scratch;
 use crate::lock::lock;
 use crate::metadata::{Kind, Metadata};
@@ -73,6 +73,12 @@ impl<S: Source> Remover<'_, S> {
         match state {
             None => {}
             Some(DIRECTORY) => {
+                let is_found = at.entry().depth() > 0 && self.source.mention(at) == Mention::None;
+                if is_found && at.entry().metadata(false).is_ok_and(|own| own.is_symlink()) {
+                    let why =
+                        Cause::Invalid("it is a link, and what it leads to is outside the source");
+                    return Err(at.entry().error(Operation::Remove, why));
+                }
                 let (dir, _) = self.source.enter(at)?;
                 let queue_limit = queue_limit(false, self.source.is_remote(&dir));
                 return Ok(Visit::Descend { directory: (dir, below()), queue_limit });
