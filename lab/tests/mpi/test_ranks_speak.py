@@ -35,6 +35,7 @@ def source(store):
         ("cp -ri source copy", 1, "interactive options"),
         ("rm -rI source", 1, "interactive options"),
         ("sync --files-from=missing source copy", 2, "cannot read the list"),
+        ("sync --link-dest=old source copy", 2, "--link-dest cannot be used across ranks"),
         ("sync source source/inside", 1, "inside the source"),
     ],
 )

@@ -81,27 +81,36 @@ impl LocalEntry<'_> {
         guard: Guard,
     ) -> sys::Result<()> {
         let lacks_flag = to.parent.dir.mount().map(|mount| &mount.lacks_no_replace);
-        let is_deep = to.depth() > DEEPEST_RENAME;
-        if !is_deep && !lacks_flag.is_some_and(|lacks| lacks.load(Relaxed)) {
+        // Directories cannot be linked, and some filesystems link nothing.
+        let by_link =
+            || (!own.is_dir() && self.link_as(to, false).is_ok()).then(|| self.drop_for(to));
+        if let Some(result) = (to.depth() > DEEPEST_RENAME).then(by_link).flatten() {
+            return result;
+        }
+        if !lacks_flag.is_some_and(|lacks| lacks.load(Relaxed)) {
             match self.rename_with(own, to, RenameFlags::NOREPLACE) {
                 Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => {}
                 result => return result,
             }
             lacks_flag.inspect(|lacks| lacks.store(true, Relaxed));
         }
-        // Directories cannot be linked, and some filesystems link nothing.
-        if (is_deep || guard == Guard::Link) && !own.is_dir() && self.link_as(to, false).is_ok() {
-            return self.unlink().or_else(|errno| match self.look() {
-                Err(Errno::NOENT) => Ok(()),
-                Ok(_) => to.unlink().and(Err(errno)),
-                // Two names are better than none.
-                Err(_) => Err(errno),
-            });
+        if let Some(result) = (guard == Guard::Link).then(by_link).flatten() {
+            return result;
         }
         match (guard != Guard::None).then(|| to.stat(false)) {
             None | Some(Err(Errno::NOENT)) => self.rename(own, to),
             Some(there) => there.and(Err(Errno::EXIST)),
         }
+    }
+
+    /// Removes this name of an entry that has just got the name `to`, or else that one again.
+    fn drop_for(&self, to: LocalEntry<'_>) -> sys::Result<()> {
+        self.unlink().or_else(|errno| match self.look() {
+            Err(Errno::NOENT) => Ok(()),
+            Ok(_) => to.unlink().and(Err(errno)),
+            // Two names are better than none.
+            Err(_) => Err(errno),
+        })
     }
 
     /// Makes `to` a further name of this entry, or with `follow` of its target.

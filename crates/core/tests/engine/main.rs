@@ -9,3 +9,4 @@ mod scheduling;
 mod shapes;
 #[path = "../support/mod.rs"]
 mod support;
+mod syncing;

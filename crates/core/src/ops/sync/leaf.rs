@@ -195,7 +195,8 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         flaws: Option<(Attributes, Flaws)>,
     ) -> Result<Outcome> {
         let Some((mut attributes, flaws)) = flaws else { return Ok(Outcome::Kept(true)) };
-        if !flaws.differences.time {
+        // A time that is near enough stays as it is.
+        if !flaws.differences.time && flaws.found.modified != attributes.metadata.modified {
             attributes.preserve.times = Keep::No;
         }
         let complete =

@@ -158,14 +158,21 @@ impl<'a> LocalSync<'a> {
             .avoiding(avoided)
             .locked_by(self.lock.as_ref())
             .written_by(writer, options.dry_run);
-        let check_apart = |paths: [&Path; 2], is_whole: bool| {
-            let plain = SyncOptions::new()
-                .delete(options.deletes_any())
-                .remove_sources(options.remove_sources);
-            match Self::check_nesting(engine, (paths, "".as_ref()), &plain, true) {
-                Err(error) if is_whole || *error.cause() == Cause::SameFile => Err(error),
-                _ => Ok(()),
+        let plain =
+            SyncOptions::new().delete(options.deletes_any()).remove_sources(options.remove_sources);
+        let check_apart = |[source, copy]: [&Path; 2], is_whole: bool| {
+            let check =
+                |source| Self::check_nesting(engine, ([source, copy], "".as_ref()), &plain, true);
+            match check(source) {
+                Err(error) if is_whole || *error.cause() == Cause::SameFile => return Err(error),
+                _ => {}
             }
+            // A link in the destination may also lead into any other part of the source.
+            let has_left = !matches!(
+                Nesting::of(engine, path_of(&self.destination), copy),
+                Nesting::CopyInside(_)
+            );
+            avoided.iter().filter(|_| has_left).try_for_each(|top| check(path_of(top)).map(drop))
         };
         let counts = sync_ends(coordinator, (source, &destination), (options, &check_apart), walk);
         let is_alone = !self.lock.as_ref().is_some_and(RunLock::has_company);

@@ -202,8 +202,16 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
 
     /// Reports a failure, unless it is a full destination that deleting may yet make room in.
     fn report(&self, visit: Result<Visited<S, D>>) -> Visited<S, D> {
+        // A directory that could not be entered has not been pruned, and the retry only copies.
+        let is_writing =
+            |error: &Error| !matches!(error.operation(), Operation::Stat | Operation::List);
         match visit {
-            Err(error) if means_full(&error) && self.makes_room() && self.is_first_pass() => {
+            Err(error)
+                if means_full(&error)
+                    && is_writing(&error)
+                    && self.makes_room()
+                    && self.is_first_pass() =>
+            {
                 self.state.is_out_of_room.store(true, Relaxed);
                 Visit::Incomplete
             }
