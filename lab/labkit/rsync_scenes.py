@@ -17,7 +17,19 @@ from labkit.storage import run
 USER = 1234
 ITEM = re.compile(rb"(\*deleting  |[<>ch.][fdLDS][a-zT.+ ]{9}) (.*)")
 
-BASES = ["-a"] * 10 + ["-aHAX", "-aH", "-aX", "-aA", "-r", "-rt", "-rlt", "-rlpt", "-d", "-dlt", "-t"]
+BASES = ["-a"] * 10 + [
+    "-aHAX",
+    "-aH",
+    "-aX",
+    "-aA",
+    "-r",
+    "-rt",
+    "-rlt",
+    "-rlpt",
+    "-d",
+    "-dlt",
+    "-t",
+]
 # One of each group at most, with this chance.
 FLAGS = [
     (0.45, "--delete --delete --del --delete-after --delete-before --delete-excluded --force"),
@@ -136,7 +148,9 @@ class Scene:
 
     def choose_operands(self) -> list[str]:
         root, rng = self.root, self.rng
-        form = rng.choices(["contents", "named", "merged", "paths", "relative", "list"], [9, 2, 2, 2, 2, 2])[0]
+        form = rng.choices(
+            ["contents", "named", "merged", "paths", "relative", "list"], [9, 2, 2, 2, 2, 2]
+        )[0]
         paths = some_paths(root / "s", rng, rng.randrange(1, 4))
         sources = {
             "contents": [rng.choice(["s/", "s/", "s/."])],

@@ -1,4 +1,4 @@
-"""The command line, the output and the exit statuses of `offcopy rsync`, beside the real rsync's."""
+"""The command line, output and exit statuses of `offcopy rsync`, beside the real rsync's."""
 
 import os
 import random
@@ -33,7 +33,9 @@ def tree(room):
 
 def manual_table():
     """What the manual says becomes of each option."""
-    rows = re.findall(r"^\| (Same|Accepted|Handed over|Refused)\b[^|]*\|(.*)", MANUAL.read_text(), re.M)
+    rows = re.findall(
+        r"^\| (Same|Accepted|Handed over|Refused)\b[^|]*\|(.*)", MANUAL.read_text(), re.M
+    )
     return {word: row for row, words in rows for word in re.findall(r"`(-[-\w@]+)", words)}
 
 
@@ -74,7 +76,7 @@ def test_a_refused_option_changes_nothing(tree):
         "-a missing copy",
         "-a --ignore-missing-args missing s/f copy",
         "-a --delete --max-delete=1 s/ old",
-        "-a --delete --max-delete=1 s/d missing s/ old",
+        "-a --delete --max-delete=1 s/d missing old",
         "-aR s/../s/f copy",
         "-a s/ small",
     ],
@@ -83,8 +85,8 @@ def test_exit_statuses_are_those_of_rsync(tree, mount, words):
     statuses = []
     for program in (["rsync"], ["offcopy", "rsync"]):
         run("rm", "-rf", "old", "copy", "small")
-        os.mkdir("old")
-        run("touch", "old/a", "old/b")
+        os.makedirs("old/d")
+        run("touch", "old/a", "old/b", "old/d/a", "old/d/b")
         os.symlink(mount("tmpfs", "4k"), "small")
         statuses.append(call(*program, *words.split()).returncode)
     assert statuses[0] == statuses[1]
@@ -141,7 +143,13 @@ def test_the_log_has_the_lines_of_rsync(tree, link):
     logs = []
     for number, program in enumerate(["rsync", link]):
         call(program, "-a", f"--log-file=log{number}", "s/", f"copy{number}")
-        logs.append(sorted(re.findall(r"^[\d/]+ [\d:]+ \[\d+\] (..\++ .*)", Path(f"log{number}").read_text(), re.M)))
+        logs.append(
+            sorted(
+                re.findall(
+                    r"^[\d/]+ [\d:]+ \[\d+\] (..\++ .*)", Path(f"log{number}").read_text(), re.M
+                )
+            )
+        )
     assert logs[0] == logs[1] and len(logs[0]) == 7
 
 
@@ -154,7 +162,7 @@ def test_what_needs_the_protocol_goes_to_the_real_rsync(tree, link, scratch):
     ours = f"{link.parent}:{scratch}/second"
     words = [link, "-a", "--append", "-e", scratch / "shell", "s/", "far:copy"]
     assert call(*words, env={"PATH": f"{ours}:{os.environ['PATH']}"}).returncode == 0
-    assert differences(tree, Path("copy")) == []
+    run("diff", "-r", tree, "copy")
     alone = call(*words, env={"PATH": ours})
     assert alone.returncode == 4 and "there is none on PATH" in alone.stderr
 
@@ -171,7 +179,10 @@ def test_a_destination_on_another_filesystem_may_be_inside_with_x(tree, stack):
     assert offcopy("rsync", "-a", "s/", "s/backup").returncode == 23
     assert os.listdir("s/backup") == []
     assert offcopy("rsync", "-ax", "s/", "s/backup").returncode == 0
-    assert (sorted(os.listdir("s/backup")), os.listdir("s/backup/backup")) == (["backup", "d", "f", "l"], [])
+    assert (sorted(os.listdir("s/backup")), os.listdir("s/backup/backup")) == (
+        ["backup", "d", "f", "l"],
+        [],
+    )
 
 
 @pytest.mark.parametrize("link_dest", [0, 1])

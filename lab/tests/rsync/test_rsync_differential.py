@@ -155,7 +155,11 @@ class Difference:
         is_dangling = b"has no referent" in self.theirs.stderr and is_special
         if self.ours.status == 23 and (is_dangling or b"nothing is deleted" in self.ours.stderr):
             self.drop_all()
-        if self.scene.has("-L") and self.scene.has("--files-from") and b"link_stat" in self.theirs.stderr:
+        if (
+            self.scene.has("-L")
+            and self.scene.has("--files-from")
+            and b"link_stat" in self.theirs.stderr
+        ):
             self.statuses -= {0}
 
     def removing_sources(self):

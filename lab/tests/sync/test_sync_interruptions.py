@@ -166,9 +166,11 @@ def test_a_second_run_leaves_the_first_ones_file_alone_and_ctrl_c_keeps_it(mount
         while recorded(copy) == kept:
             assert second.poll() is None
             time.sleep(0.05)
-        assert finish(source, copy) == 0
+        assert sync(source, copy)["bytes"]["skipped"] == 0
+        assert second.poll() is None and recorded(copy) > kept
         second.kill()
-    run("diff", "-r", source, copy)
+    run("cmp", source / "big", copy / "big")
+    finish(source, copy)
 
 
 def test_a_full_disk_stops_it_and_keeps_the_old_file(mount, scratch):

@@ -211,8 +211,13 @@ def test_a_dry_run_ends_with_the_totals_and_whether_they_fit(room, mount):
     (small / "old").write_bytes(bytes(512 << 10))
     tight, roomy = (offcopy("sync", "-n", *flags, "s", small) for flags in ([], ["--delete"]))
     copy = "offcopy sync: would copy 1 file (900.0 KiB) and delete "
-    assert tight.stderr == f"{copy}0 entries (0 B); that does not fit: 900.0 KiB needed, 512.0 KiB free\n"
-    assert roomy.stderr == f"{copy}1 entry (512.0 KiB); that fits: 388.0 KiB needed, 512.0 KiB free\n"
+    assert (
+        tight.stderr
+        == f"{copy}0 entries (0 B); that does not fit: 900.0 KiB needed, 512.0 KiB free\n"
+    )
+    assert (
+        roomy.stderr == f"{copy}1 entry (512.0 KiB); that fits: 388.0 KiB needed, 512.0 KiB free\n"
+    )
     planned = json.loads(offcopy("sync", "-n", "--json", "s", small).stdout)
     assert (planned["space_needed"], planned["space_free"]) == (900 << 10, 512 << 10)
 
@@ -283,13 +288,20 @@ def test_the_habit_of_rsync_earns_a_question_on_a_terminal(room, answer, status,
     ],
 )
 def test_the_habit_of_rsync_earns_a_warning_elsewhere(room, words, warns):
-    run("sh", "-c", "mkdir -p data/foo data/related backup; touch backup/precious data/related/precious")
+    run(
+        "sh",
+        "-c",
+        "mkdir -p data/foo data/related backup; touch backup/precious data/related/precious",
+    )
     done = offcopy("sync", "--delete", *words.split(), stdin=subprocess.DEVNULL)
     assert (done.returncode, "warning" in done.stderr) == (0, warns)
 
 
 def test_an_unknown_flag_gets_no_advice_that_could_mislead(room):
-    said = {flag: offcopy("sync", flag, "a", "b").stderr for flag in ("-a", "--delete-before", "--delet", "--delete-nothing")}
+    said = {
+        flag: offcopy("sync", flag, "a", "b").stderr
+        for flag in ("-a", "--delete-before", "--delet", "--delete-nothing")
+    }
     assert all("as a value" not in text for text in said.values())
     assert "offcopy rsync" in said["-a"] and "offcopy rsync" in said["--delete-before"]
     assert [flag for flag, text in said.items() if "similar" in text] == ["--delet"]

@@ -158,9 +158,7 @@ fn sync(invocation: &Invocation, settings: &Settings) -> Result<Status, Early> {
 
     let mut status = match Status::of(&synced, destination, flags.ignore_vanished) {
         _ if signals::was_caught() => Status::Signal,
-        Status::Success | Status::Vanished | Status::DeleteLimit if !sources.missing.is_empty() => {
-            Status::Partial
-        }
+        Status::Success | Status::Vanished if !sources.missing.is_empty() => Status::Partial,
         status => status,
     };
     for message in records.close(&synced.report) {

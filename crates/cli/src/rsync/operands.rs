@@ -64,10 +64,10 @@ struct Group<'a> {
 }
 
 /// `list` has the entries of `--files-from`. The error is a message.
-pub fn sources<'a>(
+pub fn sources(
     settings: &Settings,
     filter: &Filter,
-    list: Option<&mut dyn Iterator<Item = &'a OsStr>>,
+    list: Option<&mut dyn Iterator<Item = &OsStr>>,
 ) -> Result<Sources, String> {
     let operands = &settings.operands[..settings.operands.len() - 1];
     let (root, given): (&Path, Vec<Cow<'_, [u8]>>) = match (list, operands) {

@@ -8,6 +8,7 @@ mod finish;
 mod input;
 mod links;
 mod modes;
+mod original;
 mod output;
 mod patch;
 mod placement;

@@ -1,7 +1,7 @@
 //! Writing one regular file: create, data, attributes, flush, close and rename, in that order.
 
 use super::fill::{Filler, FindHelpers};
-use super::finish::{Original, abandon, spoils};
+use super::original::{Original, abandon, spoils};
 use super::patch::patch;
 use super::placement::narrow_mode;
 use super::resume::{Partial, WORTH_RESUMING};

@@ -37,7 +37,7 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
             && options.links.keep_directories
             && first.is_dir()
             && second.is_symlink()
-            && let followed = (At { name: &*with_slash(name), ..item.second })
+            && let followed = (At { name: &with_slash(name), ..item.second })
             && let Ok(Some(target)) = self.ends.1.metadata(followed)
         {
             return self.choose(

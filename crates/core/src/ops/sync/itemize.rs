@@ -21,12 +21,15 @@ pub(super) struct Before {
     differences: Option<Differences>,
 }
 
+/// An entry of the destination or of an earlier copy.
+type Found<'a, Dir> = (At<'a, Dir>, &'a Metadata);
+
 impl<S: Source, D: Destination> Syncer<'_, S, D> {
     /// Compares an entry with the destination's of its type, or else with an earlier copy's.
     pub(super) fn before(
         &self,
         (item, metadata): (Item<'_, S, D>, &Metadata),
-        [own, earlier]: [Option<(At<'_, D::Dir>, &Metadata)>; 2],
+        [own, earlier]: [Option<Found<'_, D::Dir>>; 2],
     ) -> Result<Before> {
         let own = own.filter(|(_, found)| found.kind == metadata.kind);
         let Some((at, found)) = own.or(earlier).filter(|_| self.options.itemize) else {

@@ -72,7 +72,7 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         let holder =
             Holder { path: &pair.place.path, source: Some(&pair.source), backups: &pair.backups };
         let found = (existing.kind, Some(existing));
-        Ok(match self.delete((dir, &pair.own_place, holder), name, found, turn)? {
+        Ok(match self.delete((dir, &pair.own_place), holder, name, found, turn)? {
             Visit::Descend { directory, queue_limit } => {
                 let directory =
                     Pruned { is_topmost: true, is_in_the_way: own.is_some(), ..directory };
@@ -121,13 +121,14 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         }
         removed_any.store(true, Relaxed);
         let holder = Holder { path: &place.path, source: None, backups };
-        self.delete((dir, place, holder), name, (kind, found), turn)
+        self.delete((dir, place), holder, name, (kind, found), turn)
     }
 
     /// Deletes a file, or enters a directory to empty it. A directory's metadata is always `found`.
     fn delete(
         &self,
-        (dir, place, holder): (&Arc<D::Dir>, &Place, Holder<'_, S::Dir, D::Dir>),
+        (dir, place): (&Arc<D::Dir>, &Place),
+        holder: Holder<'_, S::Dir, D::Dir>,
         name: &CStr,
         (kind, found): (Kind, Option<Metadata>),
         turn: &mut Turn<'_>,
@@ -137,7 +138,7 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             return Ok(Visit::Incomplete);
         }
         if kind != Kind::Directory {
-            return self.delete_file((at, holder), (kind, found), turn);
+            return self.delete_file(at, holder, (kind, found), turn);
         }
         let opened = found
             .filter(Metadata::is_dir)
@@ -178,7 +179,8 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
     /// Deletes anything but a directory, after its backup.
     fn delete_file(
         &self,
-        (at, holder): (At<'_, D::Dir>, Holder<'_, S::Dir, D::Dir>),
+        at: At<'_, D::Dir>,
+        holder: Holder<'_, S::Dir, D::Dir>,
         (kind, found): (Kind, Option<Metadata>),
         turn: &mut Turn<'_>,
     ) -> Result<Visit<Pruned<D::Dir>>> {
