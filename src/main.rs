@@ -11,5 +11,6 @@ use std::process::ExitCode;
 static BEFORE_MAIN: extern "C" fn() = offcopy_cli::keep_stdout_closed;
 
 fn main() -> ExitCode {
+    offcopy_cli::allow_upload();
     offcopy_cli::main(std::env::args_os().collect()).into()
 }

@@ -21,7 +21,7 @@ STEPS = {
     "checksum": (copied, "-c"),
     "backup": (one_in_a_hundred_stale, "--backup-dir=../kept"),
     "snapshot": (earlier_snapshot, "--link-dest=../earlier"),
-    "filtered": (None, "-m -F --exclude=*.o"),
+    "filtered": (None, "-F --exclude=*.o"),
 }
 CASES = (
     {

@@ -175,11 +175,16 @@ class Scene:
             self.flags.append("--mkpath")
         return [*sources, destination]
 
-    def play(self, *program: str) -> Outcome:
-        """Runs the command in a copy of the scene. The scene's own directory is not compared."""
+    def play(self, *program: str, far: str = "") -> Outcome:
+        """Runs the command in a copy of the scene. The scene's own directory is not compared.
+
+        `far` says which operands are on the host `far`: the `sources`, or the `destination`.
+        """
         stage = self.root.with_name("stage")
         run("cp", "-a", self.root, stage)
-        words = [*program, *self.flags, *self.operands]
+        *sources, destination = self.operands
+        sources = [f"far:{source}" if far == "sources" else source for source in sources]
+        words = [*program, *self.flags, *sources, "far:" * (far == "destination") + destination]
         who = {"user": self.user, "group": self.user, "extra_groups": [1]}
         done = subprocess.run(words, cwd=stage, capture_output=True, timeout=60, umask=0o022, **who)
         tree = pairs.state(stage, without={"."})

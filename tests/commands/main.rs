@@ -5,6 +5,7 @@ mod help;
 mod operands;
 mod output;
 mod pfutils;
+mod remote;
 mod stopping;
 mod trees;
 

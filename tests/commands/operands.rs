@@ -3,14 +3,20 @@
 use crate::Shell;
 
 #[test]
-fn a_far_operand_is_refused_and_nothing_is_made() {
+fn a_far_operand_goes_to_the_remote_shell_and_nothing_is_made_here() {
     let shell = Shell::new();
-    shell.ok("mkdir s");
+    shell.ok(r#"mkdir s; printf '#!/bin/sh\necho "ssh to $1" >&2; exit 255' > ../bin/ssh; chmod +x ../bin/ssh"#);
     for (command, status) in [("sync", 1), ("cmp", 2), ("probe", 1)] {
         for operands in ["s me@nas:d", "nas:/d s", "s 'nas:~/d'", "s nas:d/e", "s ssh://nas:22/d"] {
             let done = shell.run(&format!("offcopy {command} {operands}"));
             assert_eq!(done.status, Some(status), "{command} {operands}: {done:?}");
-            assert!(done.stderr.contains("names another host"), "{command} {operands}: {done:?}");
+            assert!(done.stderr.contains("nas': ssh to"), "{command} {operands}: {done:?}");
+        }
+        for (operands, why) in
+            [("a:/d b:/d", "only one operand"), ("s s3://b/d", "is written host:/path")]
+        {
+            let done = shell.run(&format!("offcopy {command} {operands}"));
+            assert!(done.status == Some(status) && done.stderr.contains(why), "{done:?}");
         }
     }
     assert_eq!(shell.ok("ls -A"), "s\n");

@@ -3,12 +3,14 @@
 
 use offcopy_core::unstable::sys;
 use offcopy_core::{AttributeOptions, Chmod, LinkOptions, TransferRules};
+use serde::{Deserialize, Serialize};
 
 use crate::console::units::parse_size;
 use crate::describe::describe;
-use crate::owners::{Table, chown_maps, parse_map};
+use crate::owners::{Origin, Table, chown_maps, parse_map};
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Choosing files")]
 pub struct TransferFlags {
     /// Skip files that are newer in the copy
@@ -55,7 +57,8 @@ impl TransferFlags {
     }
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Attributes")]
 pub struct AttributeFlags {
     /// Leave out the owning user
@@ -113,11 +116,11 @@ pub struct AttributeFlags {
 
 impl AttributeFlags {
     /// The error is a message.
-    pub fn options(&self) -> Result<AttributeOptions, String> {
+    pub fn options(&self, origin: Origin) -> Result<AttributeOptions, String> {
         let [user, group] = chown_maps(self.chown.as_deref().unwrap_or_default());
-        let map = |table, text: Option<&String>| {
-            text.map(|text| parse_map(table, text, self.numeric_ids)).transpose()
-        };
+        let origin = if self.numeric_ids { Origin::Nameless } else { origin };
+        let map =
+            |table, text: Option<&String>| parse_map(table, text.map(|it| &**it), origin.clone());
         let chmod =
             (!self.chmod.is_empty()).then(|| Chmod::parse(&self.chmod.join(","), sys::umask()));
         Ok(AttributeOptions::all()
@@ -139,7 +142,8 @@ impl AttributeFlags {
     }
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Symbolic links")]
 pub struct LinkFlags {
     /// Take every link in the source for its target

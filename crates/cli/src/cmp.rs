@@ -7,6 +7,7 @@ use clap::{CommandFactory, Parser};
 use offcopy_core::{
     Aspect, CompareOptions, CompareReport, Difference, Event, Filter, Kind, Metadata,
 };
+use offcopy_remote::{Connect, Names, Operands, Task};
 use serde_json::{Map, Value};
 
 use crate::Invocation;
@@ -14,7 +15,11 @@ use crate::choices::{AttributeFlags, LinkFlags, TransferFlags};
 use crate::console::units::{count, parse_rate};
 use crate::console::{Console, Extra, kind_name, put_path};
 use crate::lists::{self, Rules};
+use crate::owners::Origin;
+use crate::remote::reach::Reach;
+use crate::remote::terms::Terms;
 use crate::shared::Shared;
+use crate::sync::flags::Flags;
 use crate::sync::shown;
 
 /// The exit statuses of cmp(1).
@@ -58,21 +63,39 @@ struct Arguments {
     attributes: AttributeFlags,
     #[command(flatten)]
     links: LinkFlags,
+    #[command(flatten)]
+    reach: Reach,
 }
 
 impl Arguments {
     /// The error is a message.
-    fn options(&self) -> Result<CompareOptions, String> {
+    fn options(&self, filter: Filter, origin: Origin) -> Result<CompareOptions, String> {
         Ok(CompareOptions::new()
             .metadata(self.metadata)
             .first_only(self.quiet)
             .trust_holes(self.trust_holes)
             .one_file_system(self.one_file_system)
-            .filter(self.rules.filter(Filter::new(), &mut lists::read)?)
+            .filter(filter)
             .only(self.rules.selection(&mut lists::read)?)
             .transfer(self.transfer.rules())
-            .attributes(self.attributes.options()?)
+            .attributes(self.attributes.options(origin)?)
             .links(self.links.options()))
+    }
+
+    /// What the host of the operand at `index` needs to know. It leaves out what the rules do.
+    fn terms(&self, index: usize) -> Result<Terms, String> {
+        if self.links.keep_dirlinks && index == 1 {
+            return Err("--keep-dirlinks cannot be used where the copy is on another host".into());
+        }
+        let mut flags = Flags {
+            rules: self.rules.clone(),
+            attributes: self.attributes.clone(),
+            ..Flags::default()
+        };
+        flags.one_file_system = self.one_file_system;
+        flags.links = if index == 0 { self.links.clone() } else { LinkFlags::default() };
+        flags.attributes.no_xattrs |= !self.metadata;
+        Ok(Terms::new(&flags, self.rules.gather(&mut lists::read)?))
     }
 }
 
@@ -85,19 +108,34 @@ pub fn run(invocation: Invocation) -> u8 {
         Ok(arguments) => arguments,
         Err(status) => return status,
     };
-    if !invocation.has_local_operands(&[&arguments.a, &arguments.b]) {
-        return TROUBLE;
-    }
-    let options = arguments.options();
+    let Ok(far) = invocation.far_operand(&[&arguments.a, &arguments.b]) else { return TROUBLE };
+    let (names, index) = (Names::default(), far.as_ref().map(|(index, _)| *index));
+    let origin = index
+        .map_or(Origin::Here, |index| [Origin::FarSource, Origin::FarCopy][index](names.clone()));
+    let prepared = arguments
+        .terms(index.unwrap_or(0))
+        .and_then(|terms| Ok((arguments.options(terms.filter(Filter::new())?, origin)?, terms)));
     let console = Console::new(&invocation, &arguments.shared);
-    let Ok(options) = options.map_err(|message| console.complain(&message)) else { return TROUBLE };
+    let Ok((options, terms)) = prepared.map_err(|message| console.complain(&message)) else {
+        return TROUBLE;
+    };
     let listener = |event: &Event<'_>| match event {
         Event::Differs(_) if arguments.quiet || arguments.shared.json => {}
         Event::Differs(difference) => console.print(&line(difference)),
         _ => console.show(event),
     };
     let job = console.job().bandwidth(arguments.bwlimit.and_then(NonZeroU64::new));
-    let compared = job.on_event(&listener).compare(&arguments.a, &arguments.b, &options);
+    let job = job.on_event(&listener);
+    let compared = match far {
+        None => job.compare(&arguments.a, &arguments.b, &options),
+        Some((index, far)) => {
+            let ssh = arguments.reach.ssh(&far.host, |notice| console.complain(notice));
+            let Ok(ssh) = ssh.map_err(|message| console.complain(&message)) else { return TROUBLE };
+            let (operands, local) = (Operands::One(far.path), [&arguments.b, &arguments.a][index]);
+            let order = terms.order(Task::Offer(operands.clone()));
+            ssh.compare(&job, (&order, &operands, &names), (local, index == 0), &options)
+        }
+    };
     match console.finish(&compared.report, summary(&compared)) {
         0 if compared.difference_count == 0 => 0,
         0 => DIFFERENT,

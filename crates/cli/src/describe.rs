@@ -12,7 +12,7 @@ pub fn describe(error: &Error) -> String {
     let to = error.destination().map(|path| format!(" to {}", quoted(path))).unwrap_or_default();
     let detail = error.detail().map(|text| format!(" ({})", harmless(text))).unwrap_or_default();
     let (verb, path) = (error.operation().verb(), quoted(error.path()));
-    format!("cannot {verb} {path}{to}: {}{detail}", error.cause())
+    format!("cannot {verb} {path}{to}: {}{detail}", harmless(error.cause().to_string()))
 }
 
 /// An I/O error without the number that Rust appends.

@@ -1,10 +1,56 @@
 //! Tells operands that name another host, such as `user@host:path`, from local names with a colon.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use offcopy_remote::Host;
+
 use crate::quote::shell_word;
+
+/// A path on another host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Far {
+    pub host: Host,
+    pub path: OsString,
+}
+
+impl Far {
+    /// Reads `[user@]host:path`.
+    pub(crate) fn parse(operand: &[u8]) -> Option<Self> {
+        let before = operand.split(|byte| b":[".contains(byte)).next()?;
+        let user_end = before.iter().rposition(|&byte| byte == b'@');
+        let (name, path) = split_host(&operand[user_end.map_or(0, |end| end + 1)..])?;
+        let user = user_end.map(|end| String::from_utf8(before[..end].into())).transpose().ok()?;
+        let host = Host { user, name: String::from_utf8(name.into()).ok()?, port: None };
+        Some(Self {
+            host,
+            path: OsStr::from_bytes(if path.is_empty() { b"." } else { path }).into(),
+        })
+    }
+
+    /// Reads what follows `ssh://`. As for git, `/~/` starts at the home directory.
+    fn parse_url(rest: &[u8]) -> Option<Self> {
+        let (place, path) =
+            rest.split_at(rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len()));
+        let Self { host, path: port } = Self::parse(&[place, b":"].concat())?;
+        let port = port.to_str()?.strip_suffix(':').map(str::parse).transpose().ok()?;
+        let path = path.strip_prefix(b"/").filter(|it| it.starts_with(b"~")).unwrap_or(path);
+        let path = OsStr::from_bytes(if path.is_empty() { b"." } else { path }).into();
+        Some(Self { host: Host { port, ..host }, path })
+    }
+
+    /// How messages write it.
+    pub fn shown(&self) -> std::path::PathBuf {
+        OsString::from_iter([format!("{}:", self.host).as_ref(), &*self.path]).into()
+    }
+}
+
+pub enum Place {
+    /// With a warning, if the name is new and could have meant a host.
+    Local(Option<String>),
+    Far(Far),
+}
 
 #[derive(Debug, PartialEq, Eq)]
 enum Form<'a> {
@@ -17,9 +63,8 @@ enum Form<'a> {
     Far,
 }
 
-/// For `sync`, `cmp` and `probe`. The error says why a far operand cannot be used. A local one
-/// comes with a warning if it is new and could have meant a host.
-pub fn require_local(operand: &Path) -> Result<Option<String>, String> {
+/// For `sync`, `cmp` and `probe`. The error says why an operand cannot be used.
+pub fn locate(operand: &Path) -> Result<Place, String> {
     let bytes = operand.as_os_str().as_bytes();
     let word = |pieces: &[&[u8]]| shell_word(OsStr::from_bytes(&pieces.concat()));
     let exists = || {
@@ -27,22 +72,29 @@ pub fn require_local(operand: &Path) -> Result<Option<String>, String> {
         Path::new(OsStr::from_bytes(first)).symlink_metadata().is_ok()
     };
     match form(bytes) {
-        Form::Local => Ok(None),
-        _ if exists() => Ok(None),
-        Form::Far => Err(format!(
-            "it names another host, and offcopy reaches only mounted storage; for a local name, \
-             write {}",
-            word(&[b"./", bytes])
-        )),
+        Form::Local => Ok(Place::Local(None)),
+        _ if exists() => Ok(Place::Local(None)),
+        Form::Far => {
+            let is_url =
+                |far: &Far| far.host.user.is_none() && far.path.as_bytes().starts_with(b"//");
+            let far = match bytes.strip_prefix(b"ssh://") {
+                Some(rest) => Far::parse_url(rest),
+                None => Far::parse(bytes).filter(|far| !is_url(far)),
+            };
+            far.map(Place::Far).ok_or_else(|| {
+                let local = word(&[b"./", bytes]);
+                format!("another host is written host:/path or ssh://[user@]host[:port]/path, and this local name {local}")
+            })
+        }
         Form::Ambiguous { host, path } => {
             let far = match path {
                 b"" | b"~" => word(&[host, b":~/"]),
                 _ => word(&[host, b":~/", path]),
             };
             let (given, local) = (word(&[bytes]), word(&[b"./", bytes]));
-            Ok(Some(format!(
+            Ok(Place::Local(Some(format!(
                 "{given} is taken as the local name {local}; a path on a host is written {far}"
-            )))
+            ))))
         }
     }
 }
@@ -93,6 +145,25 @@ fn is_far_path(path: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_far_operand_has_a_user_a_host_a_port_and_a_path() {
+        let read = |operand: &str| match locate(operand.as_ref()) {
+            Ok(Place::Far(far)) => format!("{} {:?}", far.shown().display(), far.host.port),
+            _ => "refused".into(),
+        };
+        let cases = [
+            ("a@b.org@nas:a@b", "a@b.org@nas:a@b None"),
+            ("me@nas:", "me@nas:. None"),
+            ("[::1]:/a", "[::1]:/a None"),
+            ("ssh://me@nas:2222/a:b", "me@nas:/a:b Some(2222)"),
+            ("ssh://[::1]/~/a", "[::1]:~/a None"),
+            ("ssh://nas:99999/a", "refused"),
+            ("ssh://-oX/a", "refused"),
+            ("s3://bucket/a", "refused"),
+        ];
+        cases.iter().for_each(|(operand, wanted)| assert_eq!(read(operand), *wanted));
+    }
 
     #[test]
     fn operands_are_far_local_or_ambiguous_by_their_form() {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use offcopy_team::{Payload, Team};
 
 use crate::describe::describe_io;
+use crate::far::{Far, Place};
 use crate::lists::{self, ReadList};
 use crate::quote::quoted;
 use crate::{far, stdio, suggestions};
@@ -46,21 +47,33 @@ impl Invocation {
         parsed.map_err(|error| explain(&suggestions::mend(error, advise)))
     }
 
-    /// Says whether all these operands are on this host. It prints why not, and any warnings.
-    pub fn has_local_operands(&self, operands: &[&Path]) -> bool {
+    /// Finds the one operand that is on another host, if any, and its position. It prints any
+    /// warnings. The error means that it has also said why the operands cannot be used.
+    pub fn far_operand(&self, operands: &[&Path]) -> Result<Option<(usize, Far)>, ()> {
         let say = |text: &str| stdio::say(&format!("{}: {text}\n", self.program));
+        let mut found = None;
         // The leader decides for all ranks.
-        self.follows()
-            || operands.iter().all(|operand| match far::require_local(operand) {
-                Ok(warning) => {
-                    warning.inspect(|text| say(&format!("warning: {text}")));
-                    true
+        for (index, operand) in operands.iter().enumerate().filter(|_| !self.follows()) {
+            let refuse = |why: &str| say(&format!("cannot use {}: {why}", quoted(operand)));
+            match far::locate(operand).map_err(|why| refuse(&why))? {
+                Place::Local(warning) => {
+                    warning.iter().for_each(|text| say(&format!("warning: {text}")))
                 }
-                Err(why) => {
-                    say(&format!("cannot use {}: {why}", quoted(operand)));
-                    false
+                Place::Far(far) if found.is_none() && self.rank.is_none() => {
+                    found = Some((index, far))
                 }
-            })
+                Place::Far(_) => {
+                    let limit = if found.is_some() {
+                        "only one operand may"
+                    } else {
+                        "ranks cannot reach one"
+                    };
+                    refuse(&format!("it names another host, and {limit}"));
+                    return Err(());
+                }
+            }
+        }
+        Ok(found)
     }
 }
 

@@ -9,6 +9,7 @@ mod cmp;
 mod console;
 mod describe;
 pub mod far;
+mod findings;
 mod flags;
 mod gnu;
 #[cfg(feature = "nbd")]
@@ -24,6 +25,7 @@ mod pg;
 mod probe;
 mod quote;
 pub mod ranks;
+mod remote;
 mod rsync;
 #[cfg(feature = "nbd")]
 mod serve_nbd;
@@ -41,7 +43,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 pub(crate) use invocation::{FAILURE, Invocation, MISUSE, explain};
+pub use remote::reach::allow_upload;
 pub use stdio::keep_stdout_closed;
+pub use sync::far::sync_far;
 
 struct Command {
     /// The words after `offcopy` that choose it.
@@ -78,6 +82,7 @@ const COMMANDS: &[Command] = &[
     },
     #[cfg(feature = "s3")]
     Command { words: &["serve", "s3"], define: serve_s3::define, run: serve_s3::run },
+    Command { words: &["serve", "stdio"], define: remote::serve::define, run: remote::serve::run },
 ];
 
 /// Every command with its flags and help.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgAction, ArgMatches, value_parser};
 use offcopy_core::unstable::lines::{decode, entries};
 use offcopy_core::{Cause, Error, Filter, Operation, Selection};
+use serde::{Deserialize, Serialize};
 
 use crate::describe::{describe, describe_io};
 use crate::flags::{Flag, flag};
@@ -17,7 +18,8 @@ use crate::quote::quoted;
 const LONGEST_LIST: u64 = 1 << 30;
 
 /// What a flag that gives a rule does with its value.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum RuleKind {
     Exclude,
     Include,
@@ -71,11 +73,14 @@ pub type ReadList<'a> = &'a mut dyn FnMut(&Path) -> io::Result<Vec<u8>>;
 
 /// The rules of a command line in their order, and its list of paths. A command takes them with
 /// `#[command(flatten)]`.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Rules {
     rules: Vec<(RuleKind, OsString)>,
+    #[serde(skip)]
     pub files_from: Option<PathBuf>,
-    recursive: bool,
+    #[serde(skip)]
+    pub recursive: bool,
     pub from0: bool,
 }
 
@@ -171,6 +176,15 @@ impl Rules {
             filter = added.map_err(|error| describe(&error))?;
         }
         Ok(filter)
+    }
+
+    /// What the files that the rules name hold, for a host that does not have them.
+    pub fn gather(&self, read: ReadList<'_>) -> Result<Vec<Vec<u8>>, String> {
+        let mut lists = Vec::new();
+        let _ = self.filter(Filter::new(), &mut |path| {
+            read(path).inspect(|list| lists.push(list.clone()))
+        })?;
+        Ok(lists)
     }
 
     /// The paths of `--files-from`. The error is a message.

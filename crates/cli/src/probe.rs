@@ -1,22 +1,24 @@
 //! `offcopy probe`.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
-use offcopy_core::{Answer, Cause, Finding, ProbeOptions, ProbeReport, Report, Storage};
-use serde_json::{Map, Value, json};
+use offcopy_core::{Cause, ProbeOptions, Report};
+use offcopy_remote::{Connect, Task};
 
-use crate::console::{Console, Extra, describe, put_path};
-use crate::quote::{harmless, quoted_if_needed};
+use crate::console::{Console, Extra, describe};
+use crate::far::Far;
+use crate::findings::{far_table, table, to_json};
+use crate::remote::reach::Reach;
+use crate::remote::terms::Terms;
 use crate::shared::Shared;
-use crate::{FAILURE, Invocation};
+use crate::{FAILURE, Invocation, signals};
 
 /// Show what a copy would do on this storage, and why not better
 ///
 /// Each step is tried on a few megabytes of scratch files, which are removed. A source that is a
 /// file, or that cannot be written to, is only read. It also shows which attributes, links and
-/// names would survive in DST.
+/// names would survive in DST. An operand on another host is probed there, by itself.
 #[derive(Parser)]
 struct Arguments {
     /// Write nothing in SRC, and read one of its files instead
@@ -29,6 +31,8 @@ struct Arguments {
     src: PathBuf,
     /// Where the copy would go, which need not exist yet [default: SRC]
     dst: Option<PathBuf>,
+    #[command(flatten)]
+    reach: Reach,
 }
 
 pub fn define() -> clap::Command {
@@ -42,10 +46,15 @@ pub fn run(invocation: Invocation) -> u8 {
     };
     let operands: Vec<&Path> =
         [Some(&*arguments.src), arguments.dst.as_deref()].into_iter().flatten().collect();
-    if !invocation.has_local_operands(&operands) {
-        return FAILURE;
-    }
+    let Ok(far) = invocation.far_operand(&operands) else { return FAILURE };
     let console = Console::new(&invocation, &Shared::default());
+    if let Some(far) = far {
+        let probed =
+            probe_far(&console, &arguments, far).map_err(|message| console.complain(&message));
+        return console
+            .finish(&Report::default(), Extra::default())
+            .max(probed.map_or(FAILURE, |()| 0));
+    }
     let options = ProbeOptions::new().read_only_source(arguments.read_only_source);
     let destination = arguments.dst.as_ref().unwrap_or(&arguments.src);
     let probed = console.job().probe(&arguments.src, destination, &options);
@@ -59,85 +68,25 @@ pub fn run(invocation: Invocation) -> u8 {
     if probed.is_ok() { status } else { FAILURE }
 }
 
-fn steps(report: &ProbeReport) -> [(&'static str, &Finding); 3] {
-    [("holes", &report.holes), ("reflink", &report.reflink), ("offload", &report.offload)]
-}
-
-/// What survives, and how entries are put in place.
-fn properties(report: &ProbeReport) -> [(&'static str, &Finding); 10] {
-    [
-        ("owners", &report.owners),
-        ("modes", &report.modes),
-        ("acls", &report.acls),
-        ("xattrs", &report.xattrs),
-        ("hard_links", &report.hard_links),
-        ("symlinks", &report.symlinks),
-        ("case", &report.case),
-        ("times", &report.times),
-        ("atomic", &report.atomic),
-        ("extra_mounts", &report.extra_mounts),
-    ]
-}
-
-fn word(answer: Answer) -> &'static str {
-    match answer {
-        Answer::Yes => "yes",
-        Answer::No => "no",
-        _ => "unknown",
+/// Probes the far operand by itself, since no step reaches from one host to the other.
+fn probe_far(
+    console: &Console,
+    arguments: &Arguments,
+    (index, far): (usize, Far),
+) -> Result<(), String> {
+    if arguments.read_only_source && index == 0 {
+        return Err("--read-only-source cannot be used on another host".into());
     }
-}
-
-fn time(duration: Duration) -> String {
-    match duration.as_secs_f64() * 1e3 {
-        ms if ms < 1.0 => format!("{:.0} us", (ms * 1e3).ceil()),
-        ms => format!("{ms:.1} ms"),
+    let ssh = arguments.reach.ssh(&far.host, |notice| console.complain(notice))?;
+    let order = Terms::default().order(Task::Probe(far.path.clone()));
+    let found = ssh
+        .probe(&order, &far.shown(), signals::cancel_on_signals())
+        .map_err(|error| describe(&error))?;
+    let found = serde_json::from_str(&found)
+        .map_err(|error| format!("the far end has sent no JSON: {error}"))?;
+    match arguments.json {
+        true => console.print_json(&found),
+        false => far_table(&far.shown(), &found).iter().for_each(|line| console.print(line)),
     }
-}
-
-fn rows((name, finding): (&str, &Finding)) -> impl Iterator<Item = String> {
-    let cause = finding.cause.as_ref().map(harmless).unwrap_or_default();
-    let row = format!("{:13}{:9}{cause}", name.replace('_', " "), word(finding.answer));
-    let cure = finding.cure.iter().map(|cure| format!("{:22}cure: {}", "", harmless(cure)));
-    [row.trim_end().into()].into_iter().chain(cure)
-}
-
-fn table(report: &ProbeReport) -> Vec<String> {
-    let mut lines = Vec::new();
-    for (side, storage) in [("source", &report.source), ("destination", &report.destination)] {
-        let mount = storage.filesystem.as_ref().zip(storage.mount_point.as_ref());
-        let mount = mount.map_or_else(String::new, |(filesystem, point)| {
-            format!("{} at {}, ", harmless(filesystem), quoted_if_needed(point))
-        });
-        let (directory, trip) = (quoted_if_needed(&storage.directory), time(storage.round_trip));
-        lines.push(format!("{side:13}{directory} ({mount}round trip {trip})"));
-    }
-    lines.extend(steps(report).into_iter().flat_map(rows));
-    let outcome = match (report.reflink.answer, report.offload.answer) {
-        (Answer::Yes, _) => "would share the source's blocks, and move no data",
-        (Answer::No, Answer::Yes) => "would hand the data to the kernel",
-        (Answer::No, Answer::No) => "would read and write the data",
-        _ => "would take the first of these steps that works, or else read and write",
-    };
-    lines.push(format!("{:13}{outcome}", "a copy"));
-    lines.extend(properties(report).into_iter().flat_map(rows));
-    lines
-}
-
-fn to_json(report: &ProbeReport) -> Value {
-    let storage = |storage: &Storage| {
-        let mut object = Map::new();
-        put_path(&mut object, "directory", &storage.directory);
-        object.insert("filesystem".into(), storage.filesystem.clone().into());
-        object.insert("mount_point".into(), Value::Null);
-        storage.mount_point.iter().for_each(|point| put_path(&mut object, "mount_point", point));
-        object.insert("round_trip_seconds".into(), storage.round_trip.as_secs_f64().into());
-        object
-    };
-    let mut object =
-        json!({ "source": storage(&report.source), "destination": storage(&report.destination) });
-    let findings = steps(report).into_iter().chain(properties(report));
-    for (name, Finding { answer, cause, cure, .. }) in findings {
-        object[name] = json!({ "answer": word(*answer), "cause": cause, "cure": cure });
-    }
-    object
+    Ok(())
 }

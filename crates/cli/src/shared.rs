@@ -90,7 +90,7 @@ pub fn parse_mounts(value: &str) -> Result<ExtraMounts, String> {
     }
 }
 
-fn parse_window(value: &str) -> Result<NonZeroUsize, String> {
+pub fn parse_window(value: &str) -> Result<NonZeroUsize, String> {
     let ranges = value.parse().ok().filter(|&ranges| ranges <= WIDEST_WINDOW);
     let ranges = ranges.map(|ranges| NonZeroUsize::new(ranges).unwrap_or(NonZeroUsize::MAX));
     ranges.ok_or_else(|| {

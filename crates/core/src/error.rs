@@ -106,6 +106,8 @@ operations! {
     ParseMode "mode" "use the mode",
     /// Keeping other runs out of a destination.
     Lock "lock" "lock",
+    /// Working with another host that has been reached.
+    Talk "talk" "go on with",
 }
 
 /// Why a step failed.

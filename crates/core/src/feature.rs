@@ -126,20 +126,30 @@ impl Topic {
 /// It displays as a sentence without the path, such as "the destination keeps no owners".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
-    topic: Topic,
+    kind: &'static str,
+    words: String,
     path: PathBuf,
 }
 
 impl Notice {
     pub(crate) fn new(topic: Topic, path: PathBuf) -> Self {
-        Self { topic, path }
+        let (kind, words) = topic.notice();
+        let subject = if topic == Topic::Grew { "a file" } else { "the destination" };
+        Self { kind, words: format!("{subject} {words}"), path }
+    }
+
+    /// One that another host has given, which may be of a later release.
+    pub(crate) fn told(kind: &str, words: String, path: PathBuf) -> Self {
+        const KINDS: &str = "owners modes times symlinks hard-links special-files xattrs labels acls \
+                             nfs4-acls atomic link-dest clone-dest grew";
+        Self { kind: KINDS.split(' ').find(|known| *known == kind).unwrap_or("other"), words, path }
     }
 
     /// A stable name for programs: `owners`, `modes`, `times`, `symlinks`, `hard-links`,
     /// `special-files`, `xattrs`, `labels`, `acls`, `nfs4-acls`, `atomic`, `link-dest` or
     /// `clone-dest`; or `grew`, for each file that was appended to. More may be added.
     pub fn kind(&self) -> &'static str {
-        self.topic.notice().0
+        self.kind
     }
 
     /// The first entry of the destination that it concerned, or the source that grew.
@@ -150,7 +160,6 @@ impl Notice {
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let subject = if self.topic == Topic::Grew { "a file" } else { "the destination" };
-        write!(f, "{subject} {}", self.topic.notice().1)
+        f.write_str(&self.words)
     }
 }

@@ -12,6 +12,14 @@ pub(crate) const NFS4_ACL: &CStr = c"system.nfs4_acl";
 pub(crate) const ZFS_ACL: &CStr = c"system.nfs4_acl_xdr";
 pub(crate) const LABEL: &CStr = c"security.selinux";
 
+/// The tags of the entries of a POSIX ACL that name somebody.
+const USER: u8 = 2;
+const GROUP: u8 = 8;
+
+fn id(entry: &[u8; 8]) -> u32 {
+    u32::from_le_bytes([entry[4], entry[5], entry[6], entry[7]])
+}
+
 /// Names and values, sorted by name.
 #[derive(Clone, Default)]
 pub struct Xattrs(Vec<(CString, Vec<u8>)>);
@@ -116,11 +124,16 @@ impl Xattrs {
         own.map(|(name, _)| name).filter(|name| other.get(name).is_none())
     }
 
+    /// The ids that the POSIX ACLs name, each with whether it is a group's.
+    pub fn acl_ids(&self) -> impl Iterator<Item = (bool, u32)> {
+        let acls =
+            [ACCESS_ACL, DEFAULT_ACL].into_iter().filter_map(|name| self.get(name)?.get(4..));
+        let entries = acls.flat_map(|acl| acl.as_chunks::<8>().0);
+        entries.filter(|it| [USER, GROUP].contains(&it[0])).map(|it| (it[0] == GROUP, id(it)))
+    }
+
     /// Changes the users and the groups that the POSIX ACLs name.
     pub(crate) fn map_acl_ids(&mut self, user: impl Fn(u32) -> u32, group: impl Fn(u32) -> u32) {
-        const USER: u8 = 2;
-        const GROUP: u8 = 8;
-        let id = |entry: &[u8; 8]| u32::from_le_bytes([entry[4], entry[5], entry[6], entry[7]]);
         for (_, acl) in self.0.iter_mut().filter(|it| [ACCESS_ACL, DEFAULT_ACL].contains(&&*it.0)) {
             let (entries, _) = acl.get_mut(4..).unwrap_or_default().as_chunks_mut::<8>();
             for entry in entries.iter_mut() {

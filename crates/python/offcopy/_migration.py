@@ -38,15 +38,24 @@ def _paths(paths: Iterable[AnyPath], argument: str) -> list[str]:
     return [native_path(path) for path in paths]
 
 
-def _local(operand: AnyPath) -> str:
-    """The path of an operand, which must not name another host."""
+def _locate(operand: AnyPath, may_be_far: bool) -> tuple[str, bool]:
+    """The text of an operand, and whether it names another host."""
     path = native_path(operand)
-    refusal, warning = _native.check_local(path)
+    is_far, refusal, warning = _native.locate(path)
+    if is_far and not may_be_far:
+        refusal = "it names another host, which only one operand of sync may"
     if refusal:
         raise OSError(errno.EREMOTE, refusal, os.fspath(operand))
     if warning:
         warnings.warn(warning, stacklevel=3)
-    return path
+    return path, is_far
+
+
+def _flags(**given: object) -> list[str]:
+    """Options as the command line writes them."""
+    named = {f"--{name.replace('_', '-')}": value for name, value in given.items()}
+    taken = {name: value for name, value in named.items() if value is not None and value is not False}
+    return [name if value is True else f"{name}={value}" for name, value in taken.items()]
 
 
 def _patterns(include: Iterable[AnyPath], exclude: Iterable[AnyPath]) -> list[tuple[bool, str]]:
@@ -81,29 +90,40 @@ def sync(
     jobs: int | None = None,
     mounts: Mounts = "auto",
     progress: OnProgress = None,
+    rsh: str | None = None,
+    remote_path: str | None = None,
+    timeout: int | None = None,
 ) -> SyncReport:
     """Make `dst` equal to `src`, as `offcopy sync` does with the options of these names.
 
     Patterns follow rsync's rules, and `include` goes before `exclude`. `only` lists paths below
     `src`, each taken with its contents. `bwlimit` is in bytes per second. What `dst` cannot keep at
-    all is listed in the report's `notices`.
+    all is listed in the report's `notices`. One operand may be on another host that has offcopy,
+    such as `"nas:/backup"`.
 
     Raises an `OSError` if nothing could be done, and `IncompleteError` if some entries failed.
     """
     control = Control(jobs, progress, mounts)
+    source, is_pull = _locate(src, True)
+    destination, is_push = _locate(dst, not is_pull)
+    patterns, paths = _patterns(include, exclude), None if only is None else _paths(only, "only")
     how: dict[str, object] = {
         "delete": bool(delete),
-        "max_delete": max_delete,
         "checksum": bool(checksum),
         "dry_run": bool(dry_run),
-        "patterns": _patterns(include, exclude),
-        "only": None if only is None else _paths(only, "only"),
         "one_file_system": bool(one_file_system),
         "verify": bool(verify),
         "fsync": bool(fsync),
-        "bwlimit": bwlimit or None,
     }
-    outcome = _native.sync(_local(src), _local(dst), how, control)
+    if is_pull or is_push:
+        flags = _flags(**how, max_delete=max_delete if delete else None, recursive=True)
+        flags += _flags(bwlimit=f"{bwlimit}B" if bwlimit else None, jobs=jobs, mounts=mounts)
+        flags += _flags(rsh=rsh, remote_path=remote_path, timeout=timeout)
+        flags += [f"--{'include' if includes else 'exclude'}={it}" for includes, it in patterns]
+        outcome = _native.sync_far(([source, destination], int(is_push)), flags, paths, control)
+    else:
+        how.update(max_delete=max_delete, patterns=patterns, only=paths, bwlimit=bwlimit or None)
+        outcome = _native.sync(source, destination, how, control)
     notices = tuple(Notice(*fields) for fields in control.take_notices())
     counts = *_counts(outcome["progress"]), *outcome["changes"], outcome["mounts"], notices
     report = SyncReport(*counts)
@@ -124,7 +144,7 @@ def compare(
 
     The report is true if they are equal. Patterns and errors are those of `sync`.
     """
-    control, pair = Control(jobs, progress), (_local(a), _local(b))
+    control, pair = Control(jobs, progress), (_locate(a, False)[0], _locate(b, False)[0])
     outcome = _native.compare(pair, bool(metadata), _patterns(include, exclude), control)
     differences = [Difference(*fields) for fields in outcome["differences"]]
     report = CompareReport(*_counts(outcome["progress"]), differences, outcome["difference_count"])
@@ -156,8 +176,8 @@ def probe(src: AnyPath, dst: AnyPath | None = None, *, read_only: bool = False) 
 
     It makes scratch files and removes them; with `read_only`, none in the source.
     """
-    first = _local(src)
-    paths = first, first if dst is None else _local(dst)
+    first = _locate(src, False)[0]
+    paths = first, first if dst is None else _locate(dst, False)[0]
     outcome = _native.probe(*paths, bool(read_only), Control(None, None))
     if "error" in outcome:
         raise os_error(outcome["error"], src)

@@ -22,6 +22,8 @@ mod _native {
     use pyo3::types::PyDict;
 
     use crate::bridge::{self, Control};
+    use offcopy_cli::far::{self, Place};
+
     use crate::copying::{CopySettings, Rules};
     use crate::values;
 
@@ -39,12 +41,13 @@ mod _native {
         py.detach(|| offcopy_cli::main(arguments))
     }
 
-    /// Why this operand cannot be used, and a warning about it.
+    /// Whether this operand is on another host, why it cannot be used, and a warning about it.
     #[pyfunction]
-    fn check_local(py: Python<'_>, operand: PathBuf) -> (Option<String>, Option<String>) {
-        match py.detach(|| offcopy_cli::far::require_local(&operand)) {
-            Ok(warning) => (None, warning),
-            Err(why) => (Some(why), None),
+    fn locate(py: Python<'_>, operand: PathBuf) -> (bool, Option<String>, Option<String>) {
+        match py.detach(|| far::locate(&operand)) {
+            Ok(Place::Local(warning)) => (false, None, warning),
+            Ok(Place::Far(_)) => (true, None, None),
+            Err(why) => (false, Some(why), None),
         }
     }
 
@@ -127,6 +130,24 @@ mod _native {
             job.clone().bandwidth(how.bwlimit).sync(src, dst, &options)
         })?;
         values::sync_report(control.py(), &synced)
+    }
+
+    /// A sync with the operand at `index` on another host. `flags` are those of the command.
+    #[pyfunction]
+    fn sync_far(
+        ends: ([PathBuf; 2], usize),
+        flags: Vec<OsString>,
+        only: Option<Vec<OsString>>,
+        control: Control<'_>,
+    ) -> Outcome<'_> {
+        let (operands, index) = ends;
+        let Ok(Place::Far(far)) = far::locate(&operands[index]) else {
+            return Err(PyValueError::new_err("the operand names no other host"));
+        };
+        let ends = (index, &far, &*operands[1 - index]);
+        let synced =
+            bridge::run(&control, |job, _| offcopy_cli::sync_far(job, &flags, ends, only))?;
+        values::sync_report(control.py(), &synced.map_err(PyValueError::new_err)?)
     }
 
     #[pyfunction]

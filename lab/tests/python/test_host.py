@@ -235,10 +235,21 @@ def test_a_migration_raises_what_failed(source, mount):
     assert pickle.loads(pickle.dumps(caught.value)).report.files > 0
 
 
-def test_an_operand_on_another_host_is_refused_and_a_doubtful_one_warns(scratch, monkeypatch):
+def test_sync_takes_an_operand_on_another_host(source, scratch):
+    """A shell takes ssh's place."""
+    far = {"rsh": """sh -c 'exec sh -c "$1"'""", "remote_path": os.environ["OFFCOPY"]}
+    there, back = scratch / "there", scratch / "back"
+    assert offcopy.sync(source, f"nas:{there}", bwlimit=1 << 30, jobs=4, **far).created > 1
+    offcopy.sync(f"nas:{there}", back, exclude=["missing"], only=["."], **far)
+    assert offcopy.compare(source, back, metadata=True)
+    with pytest.raises(FileNotFoundError):
+        offcopy.sync(f"nas:{scratch}/missing", back, **far)
+
+
+def test_other_uses_of_another_host_are_refused_and_a_doubtful_name_warns(scratch, monkeypatch):
     monkeypatch.chdir(scratch)
     os.mkdir("tree")
-    for call in (offcopy.sync, offcopy.compare, offcopy.probe):
+    for call in (offcopy.compare, offcopy.probe):
         for operands in (("tree", "me@nas:copy"), ("nas:/tree", "tree")):
             with pytest.raises(OSError, match="names another host") as caught:
                 call(*operands)

@@ -6,7 +6,10 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from labkit import pairs
+from labkit.hosts import two_hosts
 from labkit.rsync_scenes import ITEM, Scene
 
 MANUAL = Path(__file__).parents[3] / "docs/rsync.md"
@@ -219,14 +222,27 @@ def listed_differences(difference):
     return rows
 
 
-def test_scenes_differ_only_as_the_manual_lists(mount):
-    first, last = map(int, os.environ.get("SCENES", "0-200").split("-"))
+def remote_shell(scene, hosts, room):
+    """Starts the far command in the scene. Only root can use the key, so others get a pipe."""
+    login = "sh -c" if scene.user else f"{hosts.ssh} far"
+    shell = room / f"shell{scene.user}"
+    shell.write_text(f'#!/bin/sh\nshift\nexec {login} "cd $PWD; PATH={room}:/bin; umask 022; $*"\n')
+    shell.chmod(0o755)
+    return f"--rsh={shell}"
+
+
+@pytest.mark.parametrize("far", ["", "sources", "destination"])
+def test_scenes_differ_only_as_the_manual_lists(mount, scratch, stack, far):
+    """rsync always runs on one host, where it has the same result."""
+    first, last = map(int, os.environ.get("SCENES", "0-60" if far else "0-200").split("-"))
     room, counts, unlisted = mount("tmpfs"), collections.Counter(), []
+    hosts = far and stack.enter_context(two_hosts(scratch / "hosts"))
     # Some scenes run as a user who may not be able to reach the build.
     shutil.copy(os.environ["OFFCOPY"], room)
     for seed in range(first, last):
         scene = Scene(room / "scene", seed)
-        theirs, ours = scene.play("rsync"), scene.play(room / "offcopy", "rsync")
+        program = [room / "offcopy", "rsync", *([remote_shell(scene, hosts, room)] if far else [])]
+        theirs, ours = scene.play("rsync"), scene.play(*program, far=far)
         pairs.remove(scene.root)
         difference = Difference(scene, theirs, ours)
         counts["alike"] += not any(difference.left())

@@ -20,7 +20,7 @@ use serde_json::{Map, Value};
 pub use summary::{error_json, kind_name, notice_json, put_path};
 
 pub use crate::describe::{describe, describe_io};
-use crate::quote::{harmless_json, quoted};
+use crate::quote::{harmless, harmless_json, quoted};
 use crate::shared::{Shared, When};
 use crate::{FAILURE, Invocation, signals, stdio};
 
@@ -146,7 +146,8 @@ impl Console {
                 } else {
                     "".into()
                 };
-                let line = format!("{}: notice: {notice}{path}\n", self.program);
+                let line =
+                    format!("{}: notice: {}{path}\n", self.program, harmless(notice.to_string()));
                 self.screen().notice(&line, summary::notice_json(notice));
             }
             _ => {}

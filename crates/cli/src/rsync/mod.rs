@@ -7,38 +7,38 @@ mod handover;
 mod operands;
 mod output;
 mod parse;
+mod prepared;
 mod settings;
 mod stats;
 mod status;
 mod table;
 
-use std::path::Path;
-
-use offcopy_core::{Error, Event, OnError, Operation, Policy, SyncOptions};
-use operands::Sources;
+use offcopy_core::Event;
+use offcopy_remote::{Synced, Trouble};
 use output::{Formats, Output};
 use parse::Request;
 pub use parse::is_option;
+use prepared::Prepared;
 use settings::Settings;
-use status::Status;
+use status::{Early, Status};
 
 use crate::console::{Console, describe, describe_io};
 use crate::flags::Flag;
-use crate::quote::quoted;
+use crate::quote::{harmless, quoted};
 use crate::shared::{Shared, When};
-use crate::sync::flags::RecordFlags;
+use crate::sync::flags::{IgnoreMissing, RecordFlags};
 use crate::sync::plan;
-use crate::sync::records::{Record, Records, protecting};
+use crate::sync::records::{Record, Records};
 use crate::sync::warnings::Warnings;
-use crate::{Invocation, lists, signals, stdio};
+use crate::{Invocation, signals, stdio};
 
 const NOTES: &str = "\
 Nothing is kept unless asked, so most jobs want -a. A slash after SRC takes its contents; without
 one, the directory itself is put into DEST. --no-OPTION turns an option off.
 
 Options that only tune rsync's own machinery, such as -z or --partial, are accepted. Those that
-offcopy lacks are refused by name. A command that needs rsync's protocol, such as one with
-HOST:PATH, is handed to the real rsync on PATH.";
+offcopy lacks are refused by name. HOST:PATH is reached over ssh. A command that needs rsync's
+protocol, such as one with HOST::MODULE, is handed to the real rsync on PATH.";
 
 pub fn define() -> clap::Command {
     define_as("offcopy rsync")
@@ -59,9 +59,6 @@ fn define_as(program: &str) -> clap::Command {
         .arg(operands.hide(true))
 }
 
-/// Why the command ends before its job starts.
-type Early = (Status, String);
-
 pub fn run(invocation: Invocation) -> u8 {
     let print = |text: String| {
         let failed = |error| (Status::Diagnostics, format!("write error: {}", describe_io(&error)));
@@ -72,13 +69,7 @@ pub fn run(invocation: Invocation) -> u8 {
         Request::Help => print(define_as(&invocation.program).render_help().to_string()),
         Request::Version => print(format!("rsync (offcopy) {}\n", env!("CARGO_PKG_VERSION"))),
         Request::Misuse(message) => Err((Status::Usage, message)),
-        Request::HandOver(word) => {
-            let why = match handover::hand_over(&invocation.arguments) {
-                Some(error) => format!("it cannot be run: {}", describe_io(&error)),
-                None => "there is none on PATH".into(),
-            };
-            Err((Status::Unsupported, format!("{} takes the real rsync, and {why}", quoted(word))))
-        }
+        Request::HandOver(word) => Err(hand_over(&invocation, &quoted(word))),
     };
     ended.unwrap_or_else(|(status, message)| {
         let ending = status.line().unwrap_or_default();
@@ -87,46 +78,26 @@ pub fn run(invocation: Invocation) -> u8 {
     }) as u8
 }
 
-/// Reads the lists that the command names, and looks at its sources.
-fn prepare(settings: &Settings, destination: &Path) -> Result<(SyncOptions, Sources), Early> {
-    let (flags, usage) = (&settings.sync, |message| (Status::Usage, message));
-    let mut status = Status::Usage;
-    let mut read = |path: &Path| lists::read(path).inspect_err(|_| status = Status::FileIo);
-    let protection = protecting(flags.records.paths(), destination).map_err(usage)?;
-    let filter = flags.rules.filter(protection, &mut read).map_err(|message| (status, message))?;
-    let sources = match &flags.rules.files_from {
-        Some(path) => flags
-            .rules
-            .with_list(path, &mut lists::read, |list| {
-                Ok(operands::sources(settings, &filter, Some(list)))
-            })
-            .flatten(),
-        None => operands::sources(settings, &filter, None),
+/// Runs the real rsync in this process's place, since `what` takes it.
+fn hand_over(invocation: &Invocation, what: &str) -> Early {
+    let why = match handover::hand_over(&invocation.arguments) {
+        Some(error) => format!("it cannot be run: {}", describe_io(&error)),
+        None => "there is none on PATH".into(),
     };
-    Ok((flags.options(filter).map_err(usage)?, sources.map_err(usage)?))
-}
-
-/// Passes over the paths of a list that do not exist.
-struct IgnoreMissing(bool);
-
-impl Policy for IgnoreMissing {
-    fn error(&self, error: &Error) -> OnError {
-        let is_missing = error.operation() == Operation::Stat && error.errno() == libc::ENOENT;
-        if self.0 && is_missing { OnError::Ignore } else { OnError::Continue }
-    }
+    (Status::Unsupported, format!("{what} takes the real rsync, and {why}"))
 }
 
 fn sync(invocation: &Invocation, settings: &Settings) -> Result<Status, Early> {
-    let (flags, destination) =
-        (&settings.sync, Path::new(&settings.operands[settings.operands.len() - 1]));
+    let flags = &settings.sync;
     let formats = Formats::new(settings).map_err(|message| (Status::Usage, message))?;
-    let (mut options, sources) = prepare(settings, destination)?;
+    let prepared = Prepared::new(settings)?;
+    let (sources, destination) = (&prepared.sources, &prepared.shown_destination());
     let unwritable = |message| (Status::FileIo, message);
     let RecordFlags { log_file, failed, manifest } = &flags.records;
     let log =
         log_file.as_deref().map(|path| Record::open(path, true)).transpose().map_err(unwritable)?;
     let lists = RecordFlags { log_file: None, failed: failed.clone(), manifest: manifest.clone() };
-    let tops = sources.tops.iter().cloned().chain([destination.into()]).collect();
+    let tops = prepared.shown_tops();
     let records = Records::open(&lists, tops, flags.rules.from0).map_err(unwritable)?;
 
     let progress = settings.output.has_progress().then_some(When::Never);
@@ -139,7 +110,6 @@ fn sync(invocation: &Invocation, settings: &Settings) -> Result<Status, Early> {
     }
     if sources.is_incomplete && flags.deleting.mirrors() {
         output.complain("a source is missing, so nothing is deleted");
-        options = options.delete(false);
     }
     let listener = |event: &Event<'_>| {
         records.take(event);
@@ -148,26 +118,34 @@ fn sync(invocation: &Invocation, settings: &Settings) -> Result<Status, Early> {
             _ => output.show(event),
         }
     };
-    let (policy, options) = (
-        IgnoreMissing(settings.ignore_missing_args),
-        options.itemize(output.needs_items() || manifest.is_some()),
-    );
+    let policy = IgnoreMissing(settings.ignore_missing_args);
     let job = flags.limit(console.job()).policy(&policy).on_event(&listener);
-    let synced = job.sync_all(&sources.trees, destination, &options);
+    let itemize = output.needs_items() || manifest.is_some();
+    let ran = prepared.run(&job, itemize, |notice| console.complain(notice));
+    let Synced { report: synced, free, trouble } =
+        ran.map_err(|message| (Status::Usage, message))?;
+    if let Some(Trouble::NoHelper(why)) =
+        trouble.as_ref().filter(|_| synced.report.error_count == 0)
+    {
+        console.flush();
+        return Err(hand_over(invocation, &format!("that host ({})", harmless(why))));
+    }
     warnings.finish(&console, true);
 
-    let mut status = match Status::of(&synced, destination, flags.ignore_vanished) {
-        _ if signals::was_caught() => Status::Signal,
-        Status::Success | Status::Vanished if !sources.missing.is_empty() => Status::Partial,
-        status => status,
-    };
+    let status = trouble.as_ref().map(Status::after);
+    let mut status =
+        match status.unwrap_or_else(|| Status::of(&synced, destination, flags.ignore_vanished)) {
+            _ if signals::was_caught() => Status::Signal,
+            Status::Success | Status::Vanished if !sources.missing.is_empty() => Status::Partial,
+            status => status,
+        };
     for message in records.close(&synced.report) {
         output.complain(&message);
         status = Status::FileIo;
     }
     // A script that runs this as `rsync` may take any output for a change.
     if flags.dry_run && !invocation.linked && !settings.output.quiet && status == Status::Success {
-        console.complain(&plan::describe(&synced, plan::free_space(destination)));
+        console.complain(&plan::describe(&synced, free));
     }
     console.explain_stop(&synced.report);
     output.finish(&synced, status.line().as_deref());

@@ -8,15 +8,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use offcopy_core::{Cause, Error, Filter, Operation, Selection, SourceTree};
+use offcopy_remote::Tree;
 
 use super::settings::Settings;
 use crate::describe::describe;
 use crate::quote::quoted;
+use crate::remote::transfer::Way;
 
 /// The sources of a command line.
 #[derive(Default)]
 pub struct Sources {
     pub trees: Vec<SourceTree>,
+    /// The same, if another host has to be told.
+    pub described: Vec<Tree>,
     /// The directory of each tree.
     pub tops: Vec<PathBuf>,
     pub missing: Vec<Error>,
@@ -84,8 +88,14 @@ pub fn sources(
             return Err(format!("found \"..\" in the relative path {}", quoted(path(source))));
         }
         let whole = || root.join(path(source));
-        // A long list is left to the walk, whose workers look at many entries at once.
-        let is_taken = if has_list && settings.takes_directories() {
+        // A long list is left to the walk, whose workers look at many entries at once. So are the
+        // sources on another host.
+        let is_taken = if matches!(settings.far, Some((Way::Pull, _))) {
+            let is_skipped = inner.ends_with(b"/") && !settings.takes_directories();
+            sources.skipped.extend(is_skipped.then(|| path(inner).components().collect()));
+            !is_skipped
+                && [false, true].iter().any(|&is_directory| is_wanted(filter, inner, is_directory))
+        } else if has_list && settings.takes_directories() {
             match [false, true].map(|is_directory| is_wanted(filter, inner, is_directory)) {
                 [as_file, as_directory] if as_file == as_directory => as_file,
                 either => either[usize::from(is_directory(settings, &whole()).unwrap_or(false))],
@@ -132,6 +142,10 @@ pub fn sources(
         let implies_top = settings.is_relative()
             && paths.iter().any(|it| it.starts_with(b"./"))
             && filter.includes(".", true);
+        if settings.far.is_some() {
+            let paths = paths.iter().map(|it| path(it).into()).collect();
+            sources.described.push(Tree { top: top.clone().into(), paths, implies_top });
+        }
         let paths =
             Selection::new(paths.into_iter().map(path)).map_err(|error| describe(&error))?;
         let tree = SourceTree::new(&top, paths.recursive(settings.recurses()));

@@ -5,8 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::settings::Settings;
 use super::table::{BEYOND, OTHERS, SAME, Treatment};
+use crate::far::Far;
 use crate::flags::Value;
 use crate::quote::harmless;
+use crate::remote::transfer::Way;
 
 pub enum Request {
     Sync(Box<Settings>),
@@ -40,6 +42,39 @@ pub fn is_option(written: &str) -> bool {
 /// Whether rsync takes an operand for one on another host: it has a colon before any slash.
 fn is_far(operand: &OsStr) -> bool {
     operand.as_bytes().iter().find(|byte| b":/".contains(byte)) == Some(&b':')
+}
+
+/// Takes the host off the operands. `None` if the command is for the real rsync.
+fn take_host(settings: &mut Settings) -> Option<()> {
+    let (destination, sources) = settings.operands.split_last_mut()?;
+    let has_far_list =
+        settings.sync.rules.files_from.as_ref().is_some_and(|it| is_far(it.as_ref()));
+    let (way, far, near) = match is_far(destination) {
+        true => (Way::Push, std::slice::from_mut(destination), sources),
+        false => (Way::Pull, sources, std::slice::from_mut(destination)),
+    };
+    let host = Far::parse(far.first()?.as_bytes())?.host;
+    if near.is_empty() || near.iter().any(|it| is_far(it)) || has_far_list || settings.needs_rsync {
+        return None;
+    }
+    for operand in far {
+        // A later source may leave out the host.
+        let prefix =
+            if operand.as_bytes().starts_with(b":") { host.to_string() } else { "".into() };
+        let found = Far::parse(&[prefix.as_bytes(), operand.as_bytes()].concat())
+            .filter(|it| it.host == host)?;
+        let path = found.path.as_bytes();
+        // A daemon's module, or what rsync lets the far shell expand.
+        if path.starts_with(b":")
+            || path.starts_with(b"//")
+            || path.iter().any(|byte| b"*?[{\\".contains(byte))
+        {
+            return None;
+        }
+        *operand = found.path;
+    }
+    settings.far = Some((way, host));
+    Some(())
 }
 
 /// A command line is read to its end whatever is wrong with it, since the real rsync may take it.
@@ -133,6 +168,7 @@ pub fn parse(arguments: &[OsString]) -> Request {
     let Parser { mut settings, misuse, request } = parser;
     settings.operands.extend(words.map(|word| OsStr::from_bytes(word).into()));
     let far = settings.operands.iter().find(|operand| is_far(operand)).cloned();
+    let far = far.filter(|_| misuse.is_some() || take_host(&mut settings).is_none());
     match (request.or(far.map(Request::HandOver)), misuse) {
         (Some(request), _) => request,
         (None, Some(misuse)) => Request::Misuse(misuse),
@@ -174,9 +210,15 @@ mod tests {
             "--server -vlogDtpre.iLsfxCIvu . b",
             "a rsync://h/m",
             "h::m .",
+            "h:a* .",
+            "h:a g:b .",
+            "--rsync-path=x a h:b",
         ] {
             assert!(matches!(parsed(line), Request::HandOver(_)), "{line}");
         }
+        assert!(
+            matches!(parsed("u@h:a :b c"), Request::Sync(it) if it.operands == ["a", "b", "c"])
+        );
         assert!(matches!(parsed("-e a:b ./a:b c"), Request::Sync(_)));
         for (line, name) in
             [("--append a b", "--append:"), ("-aU a b", "-U:"), ("--arch a b", "--arch:")]

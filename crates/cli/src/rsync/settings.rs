@@ -3,7 +3,10 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
+use offcopy_remote::Host;
+
 use crate::choices::AttributeFlags;
+use crate::remote::transfer::Way;
 use crate::sync::flags::Flags;
 
 pub struct Settings {
@@ -24,6 +27,10 @@ pub struct Settings {
     pub copies_dest: bool,
     /// How often `-x` was given.
     pub one_file_system: u8,
+    /// The host that has the sources or the destination. Their operands are then only paths.
+    pub far: Option<(Way, Host)>,
+    /// Whether it has an option that only the real rsync can carry out with another host.
+    pub needs_rsync: bool,
     pub output: Output,
 }
 
@@ -78,6 +85,8 @@ impl Default for Settings {
             acts_as_root: None,
             copies_dest: false,
             one_file_system: 0,
+            far: None,
+            needs_rsync: false,
             output: Output { human_readable: 1, ..Output::default() },
         }
     }
@@ -138,7 +147,11 @@ impl Settings {
         } else if !keeping.link_dest.is_empty() && !keeping.clone_dest.is_empty() {
             return Err("--link-dest cannot be mixed with --copy-dest or --clone-dest".into());
         }
-        if !self.acts_as_root.unwrap_or_else(offcopy_core::unstable::sys::is_root) {
+        // With another host, the one that has the destination decides.
+        if !self
+            .acts_as_root
+            .unwrap_or_else(|| self.far.is_some() || offcopy_core::unstable::sys::is_root())
+        {
             (attributes.no_owner, attributes.no_devices) = (true, true);
         }
         attributes.omit_dir_times |= keeping.backup && keeping.backup_dir.is_none();

@@ -3,6 +3,10 @@
 use std::path::Path;
 
 use offcopy_core::{Cause, Operation, Stop, SyncReport};
+use offcopy_remote::Trouble;
+
+/// Why the command ends before its job starts.
+pub type Early = (Status, String);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Status {
@@ -11,11 +15,14 @@ pub enum Status {
     Selecting = 3,
     Unsupported = 4,
     FileIo = 11,
+    Stream = 12,
     Diagnostics = 13,
     Signal = 20,
     Partial = 23,
     Vanished = 24,
     DeleteLimit = 25,
+    Timeout = 30,
+    Shell = 255,
 }
 
 impl Status {
@@ -39,6 +46,16 @@ impl Status {
         }
     }
 
+    pub fn after(trouble: &Trouble) -> Self {
+        match trouble {
+            Trouble::Unreachable(_) => Self::Shell,
+            Trouble::Refused(_) => Self::Usage,
+            Trouble::Silent(_) => Self::Timeout,
+            Trouble::Cancelled => Self::Signal,
+            Trouble::NoHelper(_) | Trouble::Lost | Trouble::Violation(_) => Self::Stream,
+        }
+    }
+
     /// The last line of a run that ends so. Scripts look for its start.
     pub fn line(self) -> Option<String> {
         let (level, words) = match self {
@@ -47,6 +64,9 @@ impl Status {
             Self::Selecting => ("error", "errors selecting input/output files, dirs"),
             Self::Unsupported => ("error", "requested action not supported"),
             Self::FileIo => ("error", "error in file IO"),
+            Self::Stream => ("error", "error in rsync protocol data stream"),
+            Self::Timeout => ("error", "timeout in data send/receive"),
+            Self::Shell => ("error", "unexplained error"),
             Self::Diagnostics => ("error", "errors with program diagnostics"),
             Self::Signal => ("error", "received SIGINT, SIGTERM, or SIGHUP"),
             Self::Partial => {

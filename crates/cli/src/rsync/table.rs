@@ -149,6 +149,12 @@ pub const SAME: &[Flag<Treatment>] = &[
     flag(Value(|it, v| set(&mut it.output.log_format, text(v).map(|v| Some(v.into())))), "", "log-file-format", "In this format").takes("FORMAT"),
     flag(Help, "", "help", "Print this help"),
     flag(Version, "V", "version", "Print the version"),
+
+    flag(Value(|it, v| set(&mut it.sync.reach.rsh, Ok(Some(v.into())))), "e", "rsh", "Log in to another host with this command").takes("COMMAND"),
+    flag(Value(|it, v| set(&mut it.sync.reach.timeout, number(v).map(Some))), "", "timeout", "Give up a connection that is silent for so long").takes("SECONDS"),
+    flag(Value(|it, _| set(&mut it.needs_rsync, Ok(true))), "", "rsync-path", "").takes("PROGRAM"),
+    flag(Switch(|it, _| it.needs_rsync = true), "4", "ipv4", ""),
+    flag(Switch(|it, _| it.needs_rsync = true), "6", "ipv6", ""),
 ];
 
 /// offcopy's own options.
@@ -165,6 +171,8 @@ pub const BEYOND: &[Flag<Treatment>] = &[
     flag(Value(|it, v| set(&mut it.sync.records.manifest, Ok(Some(v.into())))), "", "manifest", "Write the hash of every file, for sha256sum -c").takes("FILE"),
     flag(Value(|it, v| set(&mut it.sync.shared.jobs, parse_jobs(text(v)?).map(Some))), "", "jobs", "Do N things at once, instead of adapting to the storage").takes("N"),
     flag(Value(|it, v| set(&mut it.sync.mounts, parse_mounts(text(v)?))), "", "mounts", crate::shared::MOUNTS_HELP).takes("N"),
+    flag(Value(|it, v| set(&mut it.sync.reach.remote_path, text(v).map(|v| Some(v.into())))), "", "remote-path", "Run this as offcopy on the other host").takes("COMMAND"),
+    flag(Switch(|it, on| it.sync.reach.no_upload = on), "", "no-upload", "Do not send this program to a host that has no offcopy"),
 ];
 
 /// The rest, as `-SHORT` and `--LONG`, with `=` after those that take a value.
@@ -175,8 +183,8 @@ pub const OTHERS: [(Treatment, &str); 3] = [
          --skip-compress= --old-compress --new-compress -W --whole-file -B= --block-size= \
          --checksum-choice= --cc= --checksum-seed= -y --fuzzy --inc-recursive --i-r --partial \
          --partial-dir= -T= --temp-dir= --preallocate --max-alloc= --ignore-errors --insecure-links \
-         --timeout= --contimeout= -e= --rsh= --rsync-path= --address= --port= --sockopts= \
-         --blocking-io -4 --ipv4 -6 --ipv6 --protocol= --password-file= --early-input= --motd \
+         --contimeout= --address= --port= --sockopts= \
+         --blocking-io --protocol= --password-file= --early-input= --motd \
          -s --secluded-args --protect-args --old-args --trust-sender --debug= --stderr= --outbuf= \
          --msgs2stderr -8 --8-bit-output",
     ),

@@ -1,26 +1,35 @@
-//! The flags of a sync, and the options that they stand for. `offcopy rsync` fills the same.
+//! The flags of a sync, and the options that they stand for. `offcopy rsync` fills the same, and
+//! another host gets them under the names of these fields.
 
 use std::ffi::OsString;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use clap::ArgGroup;
-use offcopy_core::{ExtraMounts, Filter, Job, Lock, Reflink, Sparse, SyncOptions};
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use offcopy_core::{
+    Error, ExtraMounts, Filter, Job, Lock, OnError, Operation, Policy, Reflink, Sparse, SyncOptions,
+};
+use serde::{Deserialize, Serialize};
 
 use crate::choices::{AttributeFlags, LinkFlags, TransferFlags};
 use crate::console::units::parse_rate;
 use crate::lists::Rules;
+use crate::owners::Origin;
+use crate::remote::reach::Reach;
 use crate::shared::{MOUNTS_HELP, Shared, parse_mounts};
 
 const WHEN: [&str; 3] = ["auto", "always", "never"];
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Flags {
     /// Print what would change and whether it would fit, and change nothing
     #[arg(short = 'n', long)]
     pub dry_run: bool,
     /// Print each change
     #[arg(short, long)]
+    #[serde(skip)]
     pub verbose: bool,
     /// Compare the contents of files, instead of trusting size and time
     #[arg(short, long)]
@@ -54,8 +63,10 @@ pub struct Flags {
     #[arg(long, value_name = "WHEN", value_parser = WHEN, default_value = "auto", hide_possible_values = true)]
     pub sparse: String,
     #[arg(long, value_name = "N", value_parser = parse_mounts, default_value = "auto", hide_default_value = true, help = MOUNTS_HELP)]
+    #[serde(skip)]
     pub mounts: ExtraMounts,
     #[command(flatten)]
+    #[serde(skip)]
     pub shared: Shared,
     #[command(flatten)]
     pub deleting: Deleting,
@@ -70,10 +81,15 @@ pub struct Flags {
     #[command(flatten)]
     pub keeping: Keeping,
     #[command(flatten)]
+    #[serde(skip)]
     pub records: RecordFlags,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub reach: Reach,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Deleting", group(ArgGroup::new("deletes").multiple(true)))]
 pub struct Deleting {
     /// Delete what SRC lacks, unless it is excluded
@@ -102,7 +118,8 @@ impl Deleting {
     }
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Keeping the old (a relative DIR starts from DST)")]
 #[command(group(ArgGroup::new("backups").multiple(true)))]
 pub struct Keeping {
@@ -110,23 +127,23 @@ pub struct Keeping {
     #[arg(short, long, group = "backups")]
     pub backup: bool,
     /// Keep what is replaced or deleted in the tree DIR
-    #[arg(long, value_name = "DIR", group = "backups")]
-    pub backup_dir: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", value_parser = directory(), group = "backups")]
+    pub backup_dir: Option<OsString>,
     /// The suffix of backups: ~ by default, and none with --backup-dir
     #[arg(long, requires = "backups", allow_hyphen_values = true)]
     pub suffix: Option<OsString>,
     /// Make hard links to the unchanged files of the earlier copy DIR
-    #[arg(long, value_name = "DIR")]
-    pub link_dest: Vec<PathBuf>,
+    #[arg(long, value_name = "DIR", value_parser = directory())]
+    pub link_dest: Vec<OsString>,
     /// Share blocks with the files of the earlier copy DIR, also with those that changed a little
-    #[arg(long, value_name = "DIR", conflicts_with = "link_dest")]
-    pub clone_dest: Vec<PathBuf>,
+    #[arg(long, value_name = "DIR", value_parser = directory(), conflicts_with = "link_dest")]
+    pub clone_dest: Vec<OsString>,
     /// Write the blocks that differ into the old file; an interruption then leaves a mixture
     #[arg(long)]
     pub inplace: bool,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Records")]
 pub struct RecordFlags {
     /// Append a line of JSON for each change and error
@@ -146,13 +163,28 @@ impl RecordFlags {
     }
 }
 
+/// As a `PathBuf`, a name that is not UTF-8 could not be sent to another host.
+fn directory() -> impl TypedValueParser<Value = OsString> {
+    PathBufValueParser::new().map(OsString::from)
+}
+
+/// Passes over the paths of a list that do not exist.
+pub struct IgnoreMissing(pub bool);
+
+impl Policy for IgnoreMissing {
+    fn error(&self, error: &Error) -> OnError {
+        let is_missing = error.operation() == Operation::Stat && error.errno() == libc::ENOENT;
+        if self.0 && is_missing { OnError::Ignore } else { OnError::Continue }
+    }
+}
+
 fn choose<T: Copy>(when: &str, choices: [T; 3]) -> T {
     choices[WHEN.iter().position(|word| *word == when).unwrap_or_default()]
 }
 
 impl Flags {
     /// The error is a message.
-    pub fn options(&self, filter: Filter) -> Result<SyncOptions, String> {
+    pub fn options(&self, filter: Filter, origin: Origin) -> Result<SyncOptions, String> {
         let Self { deleting, keeping, .. } = self;
         let options = SyncOptions::new()
             .dry_run(self.dry_run)
@@ -177,10 +209,10 @@ impl Flags {
             .remove_sources(deleting.remove_source_files)
             .filter(filter)
             .transfer(self.transfer.rules())
-            .attributes(self.attributes.options()?)
+            .attributes(self.attributes.options(origin)?)
             .links(self.links.options())
             .backup(keeping.backup)
-            .backup_dir(keeping.backup_dir.clone())
+            .backup_dir(keeping.backup_dir.clone().map(PathBuf::from))
             .suffix(keeping.suffix.clone())
             .in_place(keeping.inplace)
             .itemize(self.records.manifest.is_some())

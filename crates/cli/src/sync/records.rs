@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use offcopy_core::{Cause, Change, Error, Event, Filter, Itemized, Report};
+use offcopy_core::{Cause, Change, Error, Event, Filter, Itemized, Operation, Report};
 use serde_json::{Map, Value};
 
 use super::flags::RecordFlags;
@@ -129,6 +129,11 @@ impl Records {
         let sources = self.tops.split_last().map_or(&[][..], |(_, sources)| sources);
         let can_be_listed = |path: &&Path| {
             let is_missing = |top: &PathBuf| {
+                // A source on another host cannot be looked at. What was to be deleted, it lacks.
+                if top.symlink_metadata().is_err() {
+                    return error.operation() == Operation::Remove && error.path().ends_with(path);
+                }
+
                 top.join(path)
                     .symlink_metadata()
                     .is_err_and(|it| it.kind() == io::ErrorKind::NotFound)

@@ -28,6 +28,8 @@ pub(crate) struct Tree<S> {
     pub top: Mention,
     /// What the directories are that only lead to listed paths.
     pub implied: Mention,
+    /// Whether a link in the place of such a directory is followed.
+    pub follows_implied: bool,
 }
 
 pub(crate) struct Merged<S: Source> {
@@ -45,6 +47,7 @@ struct Part<D> {
     scope: Scope,
     /// The device of the listed path that it lies in.
     device: u64,
+    follows_implied: bool,
 }
 
 pub(crate) struct MergedDir<D> {
@@ -98,7 +101,11 @@ impl<D: Parent> MergedDir<D> {
         only.into_iter().chain(indexes).filter_map(move |index| {
             let part = &self.parts[index];
             let scope = part.selection.below(&part.scope, name);
-            let name = if scope.leads_on() { with_slash(name).into() } else { name.into() };
+            let name = if scope.leads_on() && part.follows_implied {
+                with_slash(name).into()
+            } else {
+                name.into()
+            };
             (part.scope.takes_all_names() || scope.is_listed()).then_some(Found {
                 part,
                 scope,
@@ -183,7 +190,14 @@ impl<S: Source> Merged<S> {
         for (tree, own) in self.trees.iter().enumerate() {
             let (dir, metadata) = own.end.enter(own.end.top())?;
             let (selection, scope) = (own.selection.clone(), own.selection.top());
-            let part = Part { tree, dir, selection, scope, device: metadata.identity.device };
+            let part = Part {
+                tree,
+                dir,
+                selection,
+                scope,
+                device: metadata.identity.device,
+                follows_implied: own.follows_implied,
+            };
             entered.push((part, metadata, Self::top_mention(own)));
         }
         let giver = entered.iter().position(|it| it.2 != Mention::Placeholder).unwrap_or(0);
@@ -220,7 +234,7 @@ impl<S: Source> Source for Merged<S> {
         }
         let (mut parts, mut first) = (Vec::new(), None);
         for found in at.dir.candidates(at.name) {
-            let Part { tree, ref selection, device, .. } = *found.part;
+            let Part { tree, ref selection, device, follows_implied, .. } = *found.part;
             let end = &self.trees[tree].end;
             if at.dir.parts.len() > 1 && !end.metadata(found.at())?.is_some_and(|it| it.is_dir()) {
                 continue;
@@ -230,7 +244,14 @@ impl<S: Source> Source for Merged<S> {
             let device = if found.scope.is_listed() { metadata.identity.device } else { device };
             let has_left = self.one_file_system && metadata.identity.device != device;
             let scope = if has_left { Scope::NOTHING } else { found.scope };
-            parts.push(Part { tree, dir, selection: selection.clone(), scope, device });
+            parts.push(Part {
+                tree,
+                dir,
+                selection: selection.clone(),
+                scope,
+                device,
+                follows_implied,
+            });
         }
         let gone = || at.entry().error(Operation::List, Errno::NOENT);
         first.map(|(metadata, mention)| (MergedDir::new(parts, mention), metadata)).ok_or_else(gone)

@@ -20,5 +20,5 @@ pub use destination::{Destination, Flaws, NewEntry, Removal, TimeMatch, User, Wr
 pub(crate) use local::{LocalDir, LocalEnd, Nesting, Operands, RunLock};
 #[cfg(test)]
 pub(crate) use memory::MemoryEnd;
-pub(crate) use merged::{Merged, Tree};
+pub(crate) use merged::{Merged, MergedDir, Tree};
 pub use source::{At, Mention, Source};

@@ -101,7 +101,7 @@ pub trait Source: Sync {
     /// Removes anything but a directory, if `is_copied` accepts its very latest metadata.
     fn consume(&self, at: At<'_, Self::Dir>, is_copied: &dyn Fn(&Metadata) -> bool) -> Result<()>;
 
-    // The rest matters only to a source that is put together from lists of paths.
+    // The rest matters only to a source that is put together from lists of paths, or is far away.
 
     /// The paths of the directories that make up `dir`.
     fn paths_of(&self, dir: &Self::Dir) -> Vec<PathBuf> {
@@ -117,6 +117,15 @@ pub trait Source: Sync {
     fn is_whole(&self, _dir: &Self::Dir) -> bool {
         true
     }
+
+    /// Whether it is on another host. It has then applied the filter by itself, with the rules that
+    /// need its tree, and any old copy of a file is worth using.
+    fn is_far(&self) -> bool {
+        false
+    }
+
+    /// Says that the regular files in `dir` which `is_needed` accepts are going to be read.
+    fn expect_reads(&self, _dir: &Self::Dir, _is_needed: &dyn Fn(&CStr, &Metadata) -> bool) {}
 
     /// Whether it shows directories on other filesystems as empty by itself.
     fn stays_on_its_filesystems(&self) -> bool {

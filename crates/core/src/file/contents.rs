@@ -2,40 +2,18 @@
 
 use std::os::fd::AsFd;
 
-use super::{Contents, Input};
+use super::{Contents, Input, far, next_data, read_fully};
 use crate::error::{Cause, Operation, Result};
 use crate::metadata::Kind;
 use crate::range::{Buffer, Compared, Comparison, Flow};
 use crate::run::{Run, Step};
-use crate::sys::{self, Errno};
+use crate::sys;
 
 /// What is read at a time from a file that is not local.
 const CHUNK: u64 = 1 << 20;
 
 fn compared<'a>(input: &'a Input<'_>) -> Compared<'a> {
     Compared { entry: input.entry.public(), fd: input.fd.as_fd(), metadata: &input.metadata }
-}
-
-/// Where a file next has data, as far as its map of holes says.
-pub(super) fn next_data(file: &dyn Contents, at: u64) -> u64 {
-    let sparse = file.local().filter(|it| it.metadata.allocated < it.metadata.size);
-    match sparse.map(|input| sys::next_data(input.fd.as_fd(), at)) {
-        _ if at >= file.metadata().size => u64::MAX,
-        Some(Ok(data)) => data.max(at),
-        Some(Err(Errno::NXIO)) => u64::MAX,
-        _ => at,
-    }
-}
-
-/// Fills `buffer` from `at` on, and returns how much of it the file had.
-pub(super) fn read_fully(file: &dyn Contents, buffer: &mut [u8], at: u64) -> Result<usize> {
-    let mut len = 0;
-    while len < buffer.len()
-        && let more @ 1.. = file.read_at(&mut buffer[len..], at + len as u64)?
-    {
-        len += more;
-    }
-    Ok(len)
 }
 
 /// Shows `each` the pieces of a file below `limit` and their offsets, until it returns `false`.
@@ -46,6 +24,9 @@ pub(crate) fn stream(
     buffer: &mut Buffer,
     mut each: impl FnMut(&[u8], u64) -> Result<bool>,
 ) -> Result<u64> {
+    if let Some(far) = file.far() {
+        return far::stream(far, limit.min(file.metadata().size), each);
+    }
     let mut at = 0;
     loop {
         let data = flow.buffers.take(buffer, flow.allowance(CHUNK.min(limit - at)));
@@ -74,6 +55,11 @@ pub(crate) fn first_difference(
     if let Some((first, second)) = first.local().zip(second.local()) {
         let files = [compared(first), compared(second)];
         return Comparison { run, flow, files, counted }.first_difference(limit, buffer);
+    }
+    for (file, other) in [(first, second), (second, first)] {
+        if let Some(far) = file.far() {
+            return far::first_difference(run, (file, far), other, (limit, counted));
+        }
     }
     let (mut found, mut other) = (None, Vec::new());
     let end = stream((run, flow), (first, limit), buffer, |data, at| {

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicU64;
 
 use super::contents::stream;
+use super::far::Receiver;
 use super::patch::patch;
 use super::{Contents, Input, Output, Scratch, Target};
 use crate::engine::Engine;
@@ -48,10 +49,22 @@ impl Filler<'_> {
         // Only a file with gaps is worth the trial. Any other is written in order as it is.
         let seeks = output.is_regular()
             && (!may_leave_gaps || target.mount_has(self.engine, Feature::RandomWrites));
-        match source.local() {
-            Some(input) => self.transfer(input, (output, seeks), None, scratch),
-            None => self.receive(source, output, seeks && may_leave_gaps, scratch),
+        match (source.local(), source.far()) {
+            (Some(input), _) => self.transfer(input, (output, seeks), None, scratch),
+            (_, Some(far)) => {
+                self.receiver(output, seeks, None).receive((source, far), &0.into(), scratch)
+            }
+            _ => self.receive(source, output, seeks && may_leave_gaps, scratch),
         }
+    }
+
+    pub fn receiver<'r>(
+        &'r self,
+        output: &'r Output<'r>,
+        seeks: bool,
+        old: Option<&'r dyn Contents>,
+    ) -> Receiver<'r> {
+        Receiver { engine: self.engine, output, data: self.data, seeks, old, is_in_place: false }
     }
 
     /// Like [`Self::fill`], but shares the blocks of `basis` that the source still has.
@@ -62,6 +75,14 @@ impl Filler<'_> {
         (output, target): (&Output<'_>, Target<'_>),
         scratch: &mut Scratch,
     ) -> Result<Bytes> {
+        if let Some(far) = source.far() {
+            let seeks = target.mount_has(self.engine, Feature::RandomWrites);
+            return self.receiver(output, seeks, Some(basis)).receive(
+                (source, far),
+                &0.into(),
+                scratch,
+            );
+        }
         let share = |file: &dyn Contents| match file.local() {
             Some(input) if self.data.reflink != Reflink::Never => {
                 sys::clone_file(input.open_file().0, output.fd())
@@ -108,7 +129,7 @@ impl Filler<'_> {
         copied.map_err(|fault| fault.at(|| input.entry.path(), || output.entry.path()))
     }
 
-    /// Streams a file from another host, in order. With `makes_holes`, zeros are left out.
+    /// Streams a file that can only be read, in order. With `makes_holes`, zeros are left out.
     fn receive(
         &self,
         source: &dyn Contents,

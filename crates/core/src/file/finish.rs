@@ -101,9 +101,12 @@ impl Writer<'_> {
         output: &Output<'_>,
         scratch: &mut Scratch,
     ) -> Option<()> {
-        let (input, size) =
-            (source.local().filter(|_| self.takes_prefixes)?, source.metadata().size);
-        (input.inode().stat().ok()?.size > size).then_some(())?;
+        let size = source.metadata().size;
+        let has_grown = match (source.local(), source.far()) {
+            (Some(input), _) => input.inode().stat().ok()?.size > size,
+            (_, far) => far?.has_grown(),
+        };
+        (self.takes_prefixes && has_grown).then_some(())?;
         // Sharing and streaming may have taken some of what was appended.
         sys::resize(output.fd(), size).ok()?;
         let written = output.stat().ok()?;

@@ -1,6 +1,7 @@
 //! A source that is open for reading.
 
 use std::ffi::CString;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
@@ -44,6 +45,54 @@ pub trait Contents: Sync {
     fn local(&self) -> Option<&Input<'_>> {
         None
     }
+
+    /// The file as another host offers it, if one does.
+    fn far(&self) -> Option<&dyn FarFile> {
+        None
+    }
+}
+
+/// The next part of a file.
+pub enum Piece<'a> {
+    /// These bytes.
+    Data(&'a [u8]),
+    /// So many zeros, which take no space in the source.
+    Hole(u64),
+    /// The bytes that the [old version](Wanted::old) has in this range.
+    Old(Range<u64>),
+}
+
+impl Piece<'_> {
+    pub(super) fn len(&self) -> u64 {
+        match self {
+            Self::Data(data) => data.len() as u64,
+            Self::Hole(len) => *len,
+            Self::Old(range) => range.end - range.start,
+        }
+    }
+}
+
+/// What is asked of a [`FarFile`].
+pub struct Wanted<'a> {
+    /// The pieces cover exactly this range, in order.
+    pub range: Range<u64>,
+    /// A file of this host that may have much of the same data.
+    pub old: Option<&'a dyn Contents>,
+    /// Whether its data is of use only at the same offset.
+    pub is_aligned: bool,
+}
+
+/// An open file on another host.
+pub trait FarFile: Sync {
+    /// Shows `each` the pieces, until it returns `false`.
+    fn pieces(
+        &self,
+        wanted: Wanted<'_>,
+        each: &mut dyn FnMut(Piece<'_>) -> Result<bool>,
+    ) -> Result<()>;
+
+    /// Whether it has been found longer than it was when it was opened.
+    fn has_grown(&self) -> bool;
 }
 
 /// A file of this host that is open for reading.
@@ -145,4 +194,26 @@ impl Contents for Input<'_> {
     fn local(&self) -> Option<&Input<'_>> {
         Some(self)
     }
+}
+
+/// Where a file next has data, as far as its map of holes says.
+pub(crate) fn next_data(file: &dyn Contents, at: u64) -> u64 {
+    let sparse = file.local().filter(|it| it.metadata.allocated < it.metadata.size);
+    match sparse.map(|input| sys::next_data(input.fd.as_fd(), at)) {
+        _ if at >= file.metadata().size => u64::MAX,
+        Some(Ok(data)) => data.max(at),
+        Some(Err(Errno::NXIO)) => u64::MAX,
+        _ => at,
+    }
+}
+
+/// Fills `buffer` from `at` on, and returns how much of it the file had.
+pub fn read_fully(file: &dyn Contents, buffer: &mut [u8], at: u64) -> Result<usize> {
+    let mut len = 0;
+    while len < buffer.len()
+        && let more @ 1.. = file.read_at(&mut buffer[len..], at + len as u64)?
+    {
+        len += more;
+    }
+    Ok(len)
 }

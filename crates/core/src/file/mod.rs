@@ -3,6 +3,7 @@
 mod attributes;
 mod contents;
 mod directory;
+mod far;
 mod fill;
 mod finish;
 mod input;
@@ -24,7 +25,10 @@ pub(crate) use contents::{first_difference, first_difference_in_data, stream};
 pub(crate) use directory::{DirectoryFacts, OutputDir};
 pub use fill::FindHelpers;
 pub(crate) use input::link_target;
+pub(crate) use input::next_data;
+pub use input::read_fully;
 pub use input::{Contents, Input, Scratch};
+pub use input::{FarFile, Piece, Wanted};
 pub use links::{Claim, FirstName, Links, Location};
 pub(crate) use modes::InitialMode;
 pub use output::Output;

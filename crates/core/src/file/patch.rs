@@ -1,7 +1,7 @@
 //! Turning an old version of a file into the new one, by writing only the blocks that differ.
 
-use super::contents::{next_data, read_fully};
 use super::{Contents, Output};
+use super::{next_data, read_fully};
 use crate::engine::Engine;
 use crate::error::{Cause, Operation, Result};
 use crate::range::{BLOCK, Buffer};

@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::{Input, Output, Staged, Target};
+use super::{Output, Staged, Target};
 use crate::engine::Engine;
 use crate::error::{Cause, Error, Operation, Result};
 use crate::lock::lock;
@@ -105,18 +105,18 @@ impl<'a> Partial<'a> {
         Ok((Output::create(engine, entry, (OFlags::EXCL, 0o600), None)?, 0))
     }
 
-    /// Has `copy` write the rest of `input` to the partial file. `copy` gets the offset to start
+    /// Has `copy` write the rest of `source` to the partial file. `copy` gets the offset to start
     /// from, and raises it as it goes. After a failure this has already called [`Self::conclude`].
     pub fn fill(
         &self,
         engine: &Engine<'_>,
-        input: &Input<'_>,
+        source: &Metadata,
         copy: impl FnOnce(&Output<'_>, &AtomicU64) -> Result<Bytes>,
     ) -> Result<(Output<'_>, Bytes)> {
-        let opened = self.reopen(engine, &input.metadata).map_or_else(|| self.start(engine), Ok);
+        let opened = self.reopen(engine, source).map_or_else(|| self.start(engine), Ok);
         let filled = opened.and_then(|(output, synced)| {
             *lock(&self.synced) = synced;
-            self.copy(engine, input, &output, copy).map(|bytes| (output, bytes))
+            self.copy(engine, source, &output, copy).map(|bytes| (output, bytes))
         });
         filled.inspect_err(|error| self.conclude(Some(error)))
     }
@@ -124,7 +124,7 @@ impl<'a> Partial<'a> {
     fn copy(
         &self,
         engine: &Engine<'_>,
-        input: &Input<'_>,
+        source: &Metadata,
         output: &Output<'_>,
         copy: impl FnOnce(&Output<'_>, &AtomicU64) -> Result<Bytes>,
     ) -> Result<Bytes> {
@@ -137,8 +137,7 @@ impl<'a> Partial<'a> {
         let flush_failure = OnceLock::new();
         let checkpoint = || {
             if let (Some(file), None) = (&second, flush_failure.get())
-                && let Err(errno) =
-                    self.checkpoint(file.as_fd(), &input.metadata, identity, reached)
+                && let Err(errno) = self.checkpoint(file.as_fd(), source, identity, reached)
             {
                 flush_failure.get_or_init(|| errno);
             }

@@ -1,5 +1,6 @@
 //! Writing one regular file: create, data, attributes, flush, close and rename, in that order.
 
+use super::far::Receiver;
 use super::fill::{Filler, FindHelpers};
 use super::original::{Original, abandon, spoils};
 use super::patch::patch;
@@ -138,7 +139,14 @@ impl<'a> Writer<'a> {
             return Err(entry.error(Operation::Create, Cause::Changed));
         }
         narrow_mode(Inode::Open(output.fd()), attributes, old);
-        let bytes = patch(engine, [contents, &before], (&output, Step::Skip), &mut scratch.buffer)?;
+        let filler = self.filler();
+        let bytes = match contents.far() {
+            Some(far) => {
+                Receiver { is_in_place: true, ..filler.receiver(&output, true, Some(&before)) }
+                    .receive((contents, far), &0.into(), scratch)?
+            }
+            None => patch(engine, [contents, &before], (&output, Step::Skip), &mut scratch.buffer)?,
+        };
         self.finish(original, (output, target), (InitialMode::default(), Some(bytes)), scratch)
     }
 
@@ -208,13 +216,26 @@ impl<'a> Writer<'a> {
         scratch: &mut Scratch,
     ) -> Result<bool> {
         let source = original.contents.metadata();
-        if let Some(input) = original.contents.local().filter(|_| source.size >= WORTH_RESUMING)
-            && self.basis.is_none()
+        let (contents, filler) = (original.contents, self.filler());
+        if source.size >= WORTH_RESUMING
+            && (contents.far().is_some() || contents.local().is_some() && self.basis.is_none())
             && target.mount_has(self.engine, Feature::RandomWrites)
             && let Some(partial) = Partial::lock(self.engine, target, mark)
         {
-            let (output, bytes) = partial.fill(self.engine, input, |output, reached| {
-                self.filler().transfer(input, (output, true), Some(reached), scratch)
+            let (output, bytes) = partial.fill(self.engine, source, |output, reached| {
+                match (contents.local(), contents.far()) {
+                    (Some(input), _) => {
+                        filler.transfer(input, (output, true), Some(reached), scratch)
+                    }
+                    (_, far) => {
+                        let far = far.expect("it is local or far");
+                        filler.receiver(output, true, self.basis).receive(
+                            (contents, far),
+                            reached,
+                            scratch,
+                        )
+                    }
+                }
             })?;
             let staged = Target { entry: partial.staged.entry(), ..target };
             let original = Original { is_resumable: true, ..original };

@@ -44,6 +44,7 @@ pub struct Filter {
     rules: Rules,
     xattr_rules: Vec<Match>,
     has_dir_merges: bool,
+    has_absolute_rules: bool,
 }
 
 type ReadFile<'a> = &'a mut dyn FnMut(&Path) -> io::Result<Vec<u8>>;
@@ -116,7 +117,10 @@ impl Filter {
         match rule {
             Rule::Clear => *self = Self::new(),
             Rule::Match(rule) if rule.modifiers.xattr => self.xattr_rules.push(rule),
-            Rule::Match(rule) => self.rules.push(Slot::Match(rule)),
+            Rule::Match(rule) => {
+                self.has_absolute_rules |= rule.modifiers.absolute;
+                self.rules.push(Slot::Match(rule));
+            }
             Rule::Merge(merge) => return self.merge(&merge, read, files_left),
             Rule::DirMerge(merge) => {
                 self.rules.push(Slot::DirMerge(merge));
@@ -161,6 +165,11 @@ impl Filter {
     /// Whether it has rules that the directories of a tree hold, in files.
     pub fn reads_directories(&self) -> bool {
         self.has_dir_merges
+    }
+
+    /// Whether a path from the top of the tree is not enough to apply it.
+    pub(crate) fn needs_tree(&self) -> bool {
+        self.has_dir_merges || self.has_absolute_rules
     }
 
     pub(crate) fn passes(&self, candidate: &Candidate<'_>, held: &DirRules) -> bool {

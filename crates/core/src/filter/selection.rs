@@ -59,9 +59,10 @@ impl Selection {
         self.paths.iter().any(|path| path.ends_with(&[CONTENTS]))
     }
 
-    /// A hash that is equal for equal lists.
-    pub(crate) fn hash(&self) -> u64 {
-        self.paths.iter().fold(0, |sum, path| crate::names::hash(path).wrapping_add(sum))
+    /// A hash that is equal for equal lists. `None` for one that takes the top's contents.
+    pub(crate) fn hash(&self) -> Option<u64> {
+        let add = |sum, path: &[u8]| crate::names::hash(path).wrapping_add(sum);
+        (!self.top().takes_all_names()).then(|| self.paths.iter().fold(0, |sum, it| add(sum, it)))
     }
 
     pub(crate) fn top(&self) -> Scope {

@@ -85,11 +85,11 @@ impl<'a> Job<'a> {
     }
 
     /// The same job, for an operation that other processes take no part in.
-    pub(super) fn alone(&self) -> Self {
+    pub(crate) fn alone(&self) -> Self {
         Self { peers: None, ..self.clone() }
     }
 
-    pub(super) fn run(&self, operation: impl FnOnce(&Coordinator<'_>)) -> Report {
+    pub(crate) fn run(&self, operation: impl FnOnce(&Coordinator<'_>)) -> Report {
         let engine = Engine::new(&self.settings);
         operation(&Coordinator::new(&engine, self.peers));
         engine.finish()

@@ -84,6 +84,9 @@ impl Place {
         at: At<'_, S::Dir>,
         kind: Kind,
     ) -> bool {
+        if end.is_far() && filter.needs_tree() {
+            return true;
+        }
         let is_operand = || at.dir.depth() == 1 && !end.is_whole(at.dir);
         let passes = match filter.reads_directories() && is_operand() {
             // As in rsync, no directory's rules exclude a source that is named by itself.

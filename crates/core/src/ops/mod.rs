@@ -14,8 +14,8 @@ mod remove;
 mod rename;
 mod sync;
 
-pub(crate) use compare::compare;
 pub use compare::{CompareOptions, CompareReport};
+pub(crate) use compare::{compare, compare_ends};
 pub use concat::ConcatOptions;
 pub(crate) use concat::{concat, concat_into};
 pub(crate) use copy::copy;
@@ -30,5 +30,7 @@ pub use remove::RemoveOptions;
 pub(crate) use remove::remove;
 pub use rename::MoveOptions;
 pub(crate) use rename::rename;
-pub use sync::{Lock, SourceTree, SyncOptions, SyncReport};
-pub(crate) use sync::{sync, sync_all};
+pub use sync::{
+    Described, FindMarker, Lock, Offer, OfferedDir, SourceTree, SyncOptions, SyncReport,
+};
+pub(crate) use sync::{receive, sync, sync_all};

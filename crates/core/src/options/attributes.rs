@@ -49,6 +49,8 @@ pub struct AttributeOptions {
     chmod: Option<Chmod>,
     users: Option<IdMap>,
     groups: Option<IdMap>,
+    /// Leave out all that grants rights: devices, set-id bits and some attributes.
+    pub(crate) is_unprivileged: bool,
 }
 
 impl Default for AttributeOptions {
@@ -85,6 +87,7 @@ impl AttributeOptions {
             chmod: None,
             users: None,
             groups: None,
+            is_unprivileged: false,
         }
     }
 
@@ -208,7 +211,13 @@ impl AttributeOptions {
     }
 
     pub(crate) fn takes_xattr(&self, name: &CStr) -> bool {
-        if is_acl(name) { self.takes_acls() } else { self.xattrs }
+        let grants_rights =
+            || [&b"security."[..], b"trusted."].iter().any(|it| name.to_bytes().starts_with(it));
+        if is_acl(name) {
+            self.takes_acls()
+        } else {
+            self.xattrs && !(self.is_unprivileged && grants_rights())
+        }
     }
 
     /// If not, extended attributes need not be read.

@@ -66,6 +66,11 @@ impl Mounts {
         })
     }
 
+    /// Says that the job waits for another host, whatever its mounts are.
+    pub fn note_remote(&self) {
+        self.any_remote.store(true, Relaxed);
+    }
+
     pub fn any_remote(&self) -> bool {
         self.any_remote.load(Relaxed)
     }

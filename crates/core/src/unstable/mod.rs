@@ -1,6 +1,7 @@
 //! For offcopy's own crates and tests. Anything here may change in any release.
 
 pub mod peers;
+pub mod remote;
 
 pub use crate::storage::Filesystem;
 

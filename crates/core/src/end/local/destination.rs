@@ -10,8 +10,8 @@ use crate::engine::Engine;
 use crate::error::{Cause, Operation, Result};
 use crate::feature::Feature;
 use crate::file::{
-    Attributes, Claim, DirectoryFacts, InitialMode, Input, Location, OutputDir, Placement, Scratch,
-    Subject, Target, Writer,
+    Attributes, Claim, Contents, DirectoryFacts, InitialMode, Input, Location, OutputDir,
+    Placement, Scratch, Subject, Target, Writer,
 };
 use crate::metadata::{Kind, Metadata, Timestamp};
 use crate::names::may_be_short_name;
@@ -19,6 +19,9 @@ use crate::policy::Event;
 use crate::storage::{Mount, Spelling};
 use crate::sys::{self, Errno, Inode};
 use crate::times::{apparent_step, is_same_time, nanos};
+
+/// Fetching a smaller file whole takes less time than asking what has changed in it.
+const WORTH_REUSING: u64 = 128 << 10;
 
 impl LocalEnd<'_> {
     /// Runs `change` on a name, once its directory may be changed.
@@ -253,12 +256,24 @@ impl Destination for LocalEnd<'_> {
                             turn.release();
                             writer.update_in_place((contents, attributes), (target, old), scratch)
                         }
-                        None => Writer { basis, ..writer }.write_file(
-                            (contents, attributes),
-                            to,
-                            turn,
-                            scratch,
-                        ),
+                        None => {
+                            // What has not changed need not cross the link.
+                            let old = existing.filter(|old| {
+                                contents.far().is_some()
+                                    && old.kind == Kind::File
+                                    && old.size >= WORTH_REUSING
+                            });
+                            let old = old.and_then(|_| {
+                                Input::open(self.engine, target.entry, Kind::File, false).ok()
+                            });
+                            let basis = old.as_ref().map(|old| old as &dyn Contents).or(basis);
+                            Writer { basis, ..writer }.write_file(
+                                (contents, attributes),
+                                to,
+                                turn,
+                                scratch,
+                            )
+                        }
                     }
                 }
                 NewEntry::Symlink(target) => {

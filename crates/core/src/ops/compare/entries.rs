@@ -48,9 +48,10 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
         }
         match (item.parent, found.iter().position(Option::is_none)) {
             (None, Some(side)) => Err(entries[side].error(Operation::Stat, Errno::NOENT)),
-            (_, Some(0)) if self.scope_of(item).is_listed() => {
+            (_, Some(0)) if self.scope_of(item).is_listed() && !self.ends.0.is_far() => {
                 Err(entries[0].error(Operation::Stat, Errno::NOENT))
             }
+            _ if found == [None, None] && self.ends.0.is_far() => Ok(Visit::Done),
             _ if found == [None, None] => Err(entries[0].error(Operation::Stat, Cause::Changed)),
             _ => self.choose(item, found, scratch),
         }

@@ -6,6 +6,4 @@ mod options;
 mod walk;
 
 pub use options::{CompareOptions, CompareReport};
-pub(crate) use walk::compare;
-#[cfg(test)]
-pub(super) use walk::compare_ends;
+pub(crate) use walk::{compare, compare_ends};

@@ -16,7 +16,7 @@ pub struct CompareOptions {
     pub(super) one_file_system: bool,
     pub(super) attributes: AttributeOptions,
     pub(super) transfer: TransferRules,
-    pub(super) links: LinkOptions,
+    pub(crate) links: LinkOptions,
     pub(super) trust_holes: bool,
 }
 

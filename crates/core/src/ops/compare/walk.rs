@@ -38,7 +38,7 @@ pub(crate) fn compare(
     }
 }
 
-pub(in crate::ops) fn compare_ends<A: Source, B: Source>(
+pub(crate) fn compare_ends<A: Source, B: Source>(
     engine: &Engine<'_>,
     ends: (&A, &B),
     options: &CompareOptions,

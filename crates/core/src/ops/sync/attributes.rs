@@ -75,6 +75,9 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             None if item.is_placeholder => (metadata.mode, preserve.mode) = (0o777, Keep::No),
             None => (metadata.mode, preserve.mode) = (metadata.mode & 0o777, Keep::No),
         }
+        if self.options.attributes.is_unprivileged && !item.is_placeholder {
+            metadata.mode &= !0o6000;
+        }
         attributes
     }
 

@@ -326,7 +326,10 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
                         put(new, metadata, xattrs()?)
                     })
                 }
-                (Kind::File, Some(basis)) if is_for_cloning && metadata.size >= WORTH_PATCHING => {
+                (Kind::File, Some(basis))
+                    if (is_for_cloning || self.source.is_far())
+                        && metadata.size >= WORTH_PATCHING =>
+                {
                     end.read(basis.at(), Kind::File, |basis| put_source(Some(basis)))
                 }
                 (Kind::File, _) => put_source(None),

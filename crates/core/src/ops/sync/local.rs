@@ -34,7 +34,7 @@ pub(crate) fn sync(
         let nesting = operands.are_directories().then(check).transpose()?;
         // A walk that stays on its filesystem enters the destination only to find that it is another.
         let avoids = !(options.one_file_system && matches!(nesting, Some(Nesting::CopyInside(_))));
-        let list = options.selection.as_ref().map(Selection::hash);
+        let list = options.selection.as_ref().and_then(Selection::hash);
         Ok((
             LocalSync::begin(coordinator, (operands.destination, list), options)?,
             operands.source,

@@ -39,6 +39,12 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             Some(directories) => directories.names(&pair.scope),
             None => names,
         };
+        if self.is_first_pass() && !self.options.dry_run && pair.earlier.iter().all(Option::is_none)
+        {
+            self.source.expect_reads(&pair.source, &|name, metadata| {
+                listed.present.lacks(name) && self.options.transfer.skip(metadata, None).is_none()
+            });
+        }
         pair.listed.get_or_init(|| listed);
         let Listed { names, failed, .. } = self.without_folded(pair, names);
         if doomed.is_empty() {

@@ -65,6 +65,7 @@ pub struct SyncOptions {
     pub(super) lock: Lock,
     pub(super) itemize: bool,
     pub(super) sha256: bool,
+    pub(super) skips_directories: bool,
 }
 
 impl SyncOptions {
@@ -229,6 +230,21 @@ impl SyncOptions {
     /// With [`Self::itemize`], reads every file that is in sync once more, for its hash.
     pub fn sha256(self, sha256: bool) -> Self {
         Self { sha256, ..self }
+    }
+
+    /// Makes an offer leave out the directories among the listed paths.
+    #[doc(hidden)]
+    pub fn skips_directories(self, skips_directories: bool) -> Self {
+        Self { skips_directories, ..self }
+    }
+
+    /// Makes no device, set-id bit, or `security.*` or `trusted.*` attribute, whatever the options
+    /// so far say.
+    #[doc(hidden)]
+    pub fn unprivileged(mut self) -> Self {
+        self.attributes = self.attributes.devices(false);
+        self.attributes.is_unprivileged = true;
+        self
     }
 
     pub(super) fn deletes_any(&self) -> bool {

@@ -25,17 +25,24 @@ const FEW_PATHS: usize = 64;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SourceTree {
-    top: PathBuf,
+    pub(super) top: PathBuf,
     paths: Selection,
     implies_top: bool,
     implied_attributes: bool,
+    follows_implied: bool,
 }
 
 impl SourceTree {
     /// The `paths` of the directory `top`. Symbolic links that lead to them are followed, and the
     /// filter is not asked about the directories on the way.
     pub fn new(top: impl Into<PathBuf>, paths: Selection) -> Self {
-        Self { top: top.into(), paths, implies_top: false, implied_attributes: true }
+        Self {
+            top: top.into(),
+            paths,
+            implies_top: false,
+            implied_attributes: true,
+            follows_implied: true,
+        }
     }
 
     /// Gives the destination the attributes of `top`, as if it led to the paths. Otherwise it gets
@@ -49,14 +56,33 @@ impl SourceTree {
     pub fn implied_attributes(self, implied_attributes: bool) -> Self {
         Self { implied_attributes, ..self }
     }
+
+    /// Follows no link on the way to the paths, so that none leads out of the top.
+    #[doc(hidden)]
+    pub fn confined(self) -> Self {
+        Self { follows_implied: false, ..self }
+    }
+
+    /// The same, as a part of a merged source.
+    pub(super) fn with_end<S>(&self, end: S) -> Tree<S> {
+        let implied = if self.implied_attributes { Mention::Implied } else { Mention::Placeholder };
+        let top = if self.implies_top { implied } else { Mention::Placeholder };
+        Tree {
+            end,
+            selection: self.paths.clone(),
+            top,
+            implied,
+            follows_implied: self.follows_implied,
+        }
+    }
 }
 
-fn stat(path: &Path, follow: bool) -> Result<Metadata> {
+pub(super) fn stat(path: &Path, follow: bool) -> Result<Metadata> {
     let found = sys::stat_at(sys::CWD, &c_path(path, Operation::Stat)?, follow);
     found.map_err(|errno| Error::new(Operation::Stat, path, errno.into_cause()))
 }
 
-fn directory_operand(path: &Path) -> Result<CString> {
+pub(super) fn directory_operand(path: &Path) -> Result<CString> {
     let path = c_path(path, Operation::Stat)?;
     Ok(if path.as_bytes().ends_with(b"/") || path.is_empty() { path } else { with_slash(&path) })
 }
@@ -154,19 +180,15 @@ fn sync_merged(
             }
         }
     }
-    let list = sources.iter().try_fold(0_u64, |sum, SourceTree { paths, .. }| {
-        (!paths.top().takes_all_names()).then(|| sum.wrapping_add(paths.hash()))
-    });
+    let list = sources
+        .iter()
+        .try_fold(0_u64, |sum, SourceTree { paths, .. }| Some(sum.wrapping_add(paths.hash()?)));
     let sync = LocalSync::begin(coordinator, (operand.clone(), list), options)?;
     // A walk that stays on its filesystems enters the destination only to find that it is another.
     let others = &[operand][..usize::from(!(meets_destination && options.one_file_system))];
     let tree = |source: &SourceTree| {
-        let implied =
-            if source.implied_attributes { Mention::Implied } else { Mention::Placeholder };
         let end = LocalEnd::new(coordinator, directory_operand(&source.top)?);
-        let end = end.following(options.links).avoiding(others);
-        let top = if source.implies_top { implied } else { Mention::Placeholder };
-        Ok(Tree { end, selection: source.paths.clone(), top, implied })
+        Ok(source.with_end(end.following(options.links).avoiding(others)))
     };
     let merged =
         Merged::new(sources.iter().map(tree).collect::<Result<_>>()?, options.one_file_system);

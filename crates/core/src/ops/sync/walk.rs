@@ -149,6 +149,8 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             Err(error) if *error.cause() == Cause::DanglingLink && !passes(Kind::Symlink) => {
                 return Ok(Visit::Done);
             }
+            // Another host leaves out of its listing what the sync does not take.
+            Ok(None) if self.source.is_far() => return Ok(Visit::Done),
             found => found?.ok_or_else(|| source.error(Operation::Stat, Errno::NOENT))?,
         };
         if listed != Some(metadata.kind) && !passes(metadata.kind)

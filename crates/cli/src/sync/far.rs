@@ -1,0 +1,65 @@
+//! `offcopy sync` with one operand on another host.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::Parser;
+use offcopy_core::{Filter, Job, Selection, SyncReport};
+use offcopy_remote::{Operands, Tree};
+
+use super::flags::Flags;
+use super::records::protecting;
+use crate::describe::describe;
+use crate::far::Far;
+use crate::lists;
+use crate::remote::terms::Terms;
+use crate::remote::transfer::{Transfer, Way};
+
+/// `far` is the operand at `index`, and `local` the other. `only` stands in for `--files-from`. The
+/// error is a message.
+pub fn prepare(
+    flags: &Flags,
+    (index, far): (usize, &Far),
+    local: &Path,
+    only: Option<Vec<OsString>>,
+) -> Result<Transfer, String> {
+    let (way, source, destination, protection) = match index {
+        0 => (Way::Pull, far.path.clone(), local.into(), protecting(flags.records.paths(), local)?),
+        _ => (Way::Push, local.into(), far.path.clone(), Filter::new()),
+    };
+    let terms = Terms::new(flags, flags.rules.gather(&mut lists::read)?);
+    let read = |path| {
+        flags.rules.with_list(path, &mut lists::read, |list| Ok(list.map(OsString::from).collect()))
+    };
+    let sources = match only
+        .map(Ok)
+        .or_else(|| flags.rules.files_from.as_deref().map(read))
+        .transpose()?
+    {
+        None => Operands::One(source),
+        Some(paths) => {
+            let _ = Selection::new(&paths).map_err(|error| describe(&error))?;
+            let trees = vec![Tree { top: source, paths, implies_top: true }];
+            Operands::Trees { trees, recursive: flags.rules.recursive, implied_attributes: true }
+        }
+    };
+    Transfer::new(way, (sources, destination), &terms, protection)
+}
+
+/// Such a sync for the Python module, with `words` as its flags. The error is a message.
+pub fn sync_far(
+    job: &Job<'_>,
+    words: &[OsString],
+    (index, far, local): (usize, &Far, &Path),
+    only: Option<Vec<OsString>>,
+) -> Result<SyncReport, String> {
+    #[derive(Parser)]
+    #[command(no_binary_name = true)]
+    struct Words {
+        #[command(flatten)]
+        flags: Flags,
+    }
+    let Words { flags } = Words::try_parse_from(words).map_err(|error| error.to_string())?;
+    let transfer = prepare(&flags, (index, far), local, only)?;
+    Ok(transfer.run(&flags.limit(job.clone()), &flags.reach.ssh(&far.host, |_| ())?).report)
+}

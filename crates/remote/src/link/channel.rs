@@ -1,0 +1,175 @@
+//! One channel: a thread that writes frames to it, and one that reads them.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::TrySendError;
+use std::time::{Duration, Instant};
+
+use offcopy_core::Cancel;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use super::gauge::Gauge;
+use super::state::{Patience, Shared, TICK};
+use crate::lock::lock;
+use crate::trouble::Trouble;
+use crate::wire::{Compressor, HEADER, Message, body_length, decode, encode, pack, unpack};
+
+/// The shortest timeout is a few of these.
+const KEEPALIVE: Duration = Duration::from_millis(500);
+/// A larger pipe takes fewer switches between this process and ssh.
+const PIPE: usize = 1 << 20;
+/// No request that this release makes is longer.
+const LONGEST_REQUEST: usize = 256 << 10;
+
+pub fn start(shared: &Arc<Shared>, (input, output): (OwnedFd, OwnedFd)) {
+    for pipe in [&input, &output] {
+        // It may be a socket, or the user may be at their limit.
+        let _ = rustix::pipe::fcntl_setpipe_size(pipe, PIPE);
+    }
+    let is_first = {
+        let channels = &mut lock(&shared.outbox).channels;
+        std::mem::replace(channels, *channels + 1) == 0
+    };
+    let spawn = |work: Box<dyn FnOnce(&Shared) -> Result<(), Trouble> + Send>| {
+        let own = Arc::clone(shared);
+        let spawned =
+            std::thread::Builder::new().spawn(move || work(&own).unwrap_or_else(|it| own.fail(it)));
+        spawned.map_or_else(
+            |error| shared.fail(Trouble::Unreachable(format!("no thread: {error}"))),
+            drop,
+        );
+    };
+    spawn(Box::new(move |shared| write_frames(shared, output.into(), is_first)));
+    spawn(Box::new(move |shared| read_frames(shared, input.as_fd(), is_first)));
+}
+
+fn write_frames(shared: &Shared, mut output: File, is_first: bool) -> Result<(), Trouble> {
+    let (mut compressor, mut gauge) = (Compressor::new(1).ok(), Gauge::default());
+    let idle = if is_first { KEEPALIVE } else { Duration::from_secs(60) };
+    while let Some(mut frame) = shared.next_frame(is_first, idle) {
+        if frame.len() == HEADER {
+            frame.extend(encode(&Message::Alive));
+        }
+        let (plain, began, tries) =
+            (frame.len(), Instant::now(), gauge.is_worth_trying(frame.len()));
+        let frame = pack(frame, compressor.as_mut().filter(|_| tries));
+        let packing = began.elapsed();
+        // What the peer said before it left may explain why, so the reader ends the link.
+        if output.write_all(&frame).is_err() && is_first {
+            break;
+        }
+        gauge.observe([plain, frame.len()], tries.then_some(packing), began.elapsed() - packing);
+        shared.traffic.fetch_add(frame.len() as u64, Relaxed);
+    }
+    Ok(())
+}
+
+/// Fills `buffer`. It gives up when `ended` is set, too.
+pub fn read_exactly(
+    input: BorrowedFd<'_>,
+    mut buffer: &mut [u8],
+    patience: &Patience,
+    ended: &Cancel,
+) -> Result<(), Trouble> {
+    let (tick, mut silence) =
+        (Timespec { tv_sec: 0, tv_nsec: TICK.subsec_nanos().into() }, Duration::ZERO);
+    while !buffer.is_empty() {
+        if patience.cancel.is_cancelled() || ended.is_cancelled() {
+            return Err(Trouble::Cancelled);
+        } else if silence >= patience.timeout {
+            return Err(Trouble::Silent(patience.timeout.as_secs()));
+        }
+        let ready = poll(&mut [PollFd::new(&input, PollFlags::IN)], Some(&tick));
+        match ready.and_then(|ready| {
+            (ready > 0).then(|| rustix::io::read(input, &mut *buffer)).transpose()
+        }) {
+            Ok(None) => silence += TICK,
+            Ok(Some(len @ 1..)) => (buffer, silence) = (&mut buffer[len..], Duration::ZERO),
+            Err(Errno::INTR | Errno::AGAIN) => {}
+            Ok(Some(0)) | Err(_) => return Err(Trouble::Lost),
+        }
+    }
+    Ok(())
+}
+
+fn read_frame(
+    input: BorrowedFd<'_>,
+    body: &mut Vec<u8>,
+    patience: &Patience,
+    ended: &Cancel,
+) -> Result<[u8; HEADER], Trouble> {
+    let mut header = [0; HEADER];
+    read_exactly(input, &mut header, patience, ended)?;
+    body.resize(body_length(header)?, 0);
+    read_exactly(input, body, patience, ended).map(|()| header)
+}
+
+/// Reads a frame of one message from a channel that is not part of a link yet, and no further.
+pub fn read_one(input: BorrowedFd<'_>, patience: &Patience) -> Result<Message, Trouble> {
+    let mut body = Vec::new();
+    let header = read_frame(input, &mut body, patience, &Cancel::new())?;
+    Ok(decode(&mut &unpack(header, &body)?[..])?.0)
+}
+
+/// Writes such a frame.
+pub fn write_one(output: BorrowedFd<'_>, message: &Message) -> Result<(), Trouble> {
+    let frame = pack([&[0; HEADER][..], &encode(message)].concat(), None);
+    offcopy_core::unstable::sys::write_all(output, &frame).map_err(|_| Trouble::Lost)
+}
+
+fn read_frames(shared: &Shared, input: BorrowedFd<'_>, is_first: bool) -> Result<(), Trouble> {
+    // Only the first channel is kept alive. Data that is stuck on another stops that too, in the end.
+    let timeout = if is_first {
+        shared.patience.timeout
+    } else {
+        shared.patience.timeout + Duration::from_secs(60)
+    };
+    let (patience, mut body) = (Patience { timeout, ..shared.patience.clone() }, Vec::new());
+    loop {
+        let header = read_frame(input, &mut body, &patience, &shared.ended)?;
+        shared.traffic.fetch_add(body.len() as u64, Relaxed);
+        let messages = unpack(header, &body)?;
+        let mut rest = &messages[..];
+        while !rest.is_empty() {
+            deliver(shared, decode(&mut rest)?)?;
+        }
+    }
+}
+
+fn deliver(shared: &Shared, (mut message, len): (Message, usize)) -> Result<(), Trouble> {
+    match message {
+        Message::Alive => return Ok(()),
+        Message::Request(..) if len > LONGEST_REQUEST => {
+            return Err(Trouble::Violation("too long a request"));
+        }
+        Message::Reply(id, reply, more) => {
+            let mut waiting = lock(&shared.waiting);
+            let waiting = waiting.as_mut().ok_or(Trouble::Cancelled)?;
+            let waiter = waiting.get_mut(&id).ok_or(Trouble::Violation("a reply to no request"))?;
+            let left = waiter.bytes_left.checked_sub(len as u64);
+            waiter.bytes_left = left.ok_or(Trouble::Violation("more than it was asked for"))?;
+            // Whoever asked may have lost interest.
+            let _ = waiter.replies.send((reply, more));
+            (!more).then(|| waiting.remove(&id));
+            return Ok(());
+        }
+        _ => {}
+    }
+    loop {
+        match shared.inbox.try_send(message) {
+            Ok(()) => return Ok(()),
+            Err(TrySendError::Disconnected(_)) => {
+                return Err(Trouble::Violation("a message out of turn"));
+            }
+            Err(_) if shared.ended.is_cancelled() || shared.patience.cancel.is_cancelled() => {
+                return Err(Trouble::Cancelled);
+            }
+            Err(TrySendError::Full(waiting)) => message = waiting,
+        }
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}

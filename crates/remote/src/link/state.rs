@@ -1,0 +1,145 @@
+//! What a link's threads and its users share.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::AtomicU64;
+use std::sync::mpsc::{Sender, SyncSender};
+use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use offcopy_core::Cancel;
+
+use crate::lock::lock;
+use crate::trouble::Trouble;
+use crate::wire::{Failure, HEADER, LONGEST_FRAME, Message, Reply, encode};
+
+/// How often a thread that waits looks whether it should stop.
+pub const TICK: Duration = Duration::from_millis(100);
+/// The bytes of each sort that may wait to be sent, before their senders do.
+const MOST_QUEUED: usize = 8 << 20;
+/// Short messages share a frame of about this size, and so compress better.
+const FRAME: usize = 128 << 10;
+
+/// When to give up waiting.
+#[derive(Clone)]
+pub struct Patience {
+    pub cancel: Cancel,
+    /// How long the peer may be silent.
+    pub timeout: Duration,
+}
+
+pub struct Waiter {
+    pub replies: Sender<(Result<Reply, Failure>, bool)>,
+    pub bytes_left: u64,
+}
+
+#[derive(Default)]
+struct Queue {
+    messages: VecDeque<Vec<u8>>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    /// What stays in order, and then data.
+    queues: [Queue; 2],
+    pub channels: usize,
+}
+
+pub struct Shared {
+    pub outbox: Mutex<Outbox>,
+    /// For the first channel, and for the others.
+    has_work: [Condvar; 2],
+    pub has_room: Condvar,
+    /// `None` once the link has ended.
+    pub waiting: Mutex<Option<HashMap<u64, Waiter>>>,
+    pub next_id: AtomicU64,
+    pub inbox: SyncSender<Message>,
+    pub patience: Patience,
+    pub trouble: OnceLock<Trouble>,
+    pub ended: Cancel,
+    pub traffic: AtomicU64,
+}
+
+impl Shared {
+    pub fn new(inbox: SyncSender<Message>, patience: Patience) -> Self {
+        let (outbox, has_work, has_room, next_id, trouble, ended, traffic) = Default::default();
+        let waiting = Mutex::new(Some(HashMap::new()));
+        Self {
+            outbox,
+            has_work,
+            has_room,
+            waiting,
+            next_id,
+            inbox,
+            patience,
+            trouble,
+            ended,
+            traffic,
+        }
+    }
+
+    pub fn fail(&self, trouble: Trouble) {
+        // The signal that cancels a job reaches its ssh too.
+        self.trouble.get_or_init(|| {
+            if self.patience.cancel.is_cancelled() { Trouble::Cancelled } else { trouble }
+        });
+        self.ended.cancel();
+        lock(&self.waiting).take();
+        let _outbox = lock(&self.outbox);
+        self.has_work.iter().chain([&self.has_room]).for_each(Condvar::notify_all);
+    }
+
+    pub fn queue(&self, message: &Message) {
+        let (bytes, sort) = (encode(message), usize::from(message.is_bulk()));
+        if bytes.len() > LONGEST_FRAME - FRAME {
+            return self
+                .fail(Trouble::Unreachable("a path or a message is too long to send".into()));
+        }
+        let is_full =
+            |it: &mut Outbox| it.queues[sort].bytes > MOST_QUEUED && self.trouble.get().is_none();
+        let mut outbox = self
+            .has_room
+            .wait_while(lock(&self.outbox), is_full)
+            .unwrap_or_else(PoisonError::into_inner);
+        if self.trouble.get().is_none() {
+            outbox.queues[sort].bytes += bytes.len();
+            outbox.queues[sort].messages.push_back(bytes);
+            self.has_work[sort & usize::from(outbox.channels > 1)].notify_one();
+        }
+    }
+
+    /// The next frame for a channel, with room for its header. It holds no message if there was none
+    /// for `idle`, and there is no frame once the link has ended.
+    pub fn next_frame(&self, is_first: bool, idle: Duration) -> Option<Vec<u8>> {
+        let sort = |it: &Outbox| {
+            let takes = [is_first, !is_first || it.channels == 1];
+            (0..2).find(|&sort| takes[sort] && !it.queues[sort].messages.is_empty())
+        };
+        let is_idle = |it: &mut Outbox| sort(it).is_none() && self.trouble.get().is_none();
+        let waited = self.has_work[usize::from(!is_first)].wait_timeout_while(
+            lock(&self.outbox),
+            idle,
+            is_idle,
+        );
+        let (mut outbox, mut taken, mut len) =
+            (waited.unwrap_or_else(PoisonError::into_inner).0, Vec::new(), 0);
+        if let Some(sort) = sort(&outbox) {
+            let queue = &mut outbox.queues[sort];
+            while len < FRAME
+                && let Some(message) = queue.messages.pop_front()
+            {
+                len += message.len();
+                taken.push(message);
+            }
+            if queue.bytes > MOST_QUEUED {
+                self.has_room.notify_all();
+            }
+            queue.bytes -= len;
+        }
+        drop(outbox);
+        let mut frame = Vec::with_capacity(HEADER + len);
+        frame.extend([0; HEADER]);
+        taken.iter().for_each(|message| frame.extend(message));
+        self.trouble.get().is_none().then_some(frame)
+    }
+}

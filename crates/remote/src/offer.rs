@@ -1,0 +1,391 @@
+//! The source's host: answering requests about an [`Offer`].
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::ffi::{CStr, CString, OsString};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use offcopy_core::unstable::end::{Contents, Listing};
+use offcopy_core::unstable::remote::{
+    self as engine, Described, Offer, OfferedDir, latest_metadata, next_extent, read_fully,
+};
+use offcopy_core::{Cause, Error, Job, Metadata, Operation, SourceTree, SyncOptions};
+use serde_bytes::{ByteBuf, Bytes};
+
+use crate::chunks::{self, LARGEST_AVERAGE, SMALLEST_AVERAGE};
+use crate::link::{Inbox, Link};
+use crate::lock::lock;
+use crate::names::{Names, Table};
+use crate::trouble::Trouble;
+use crate::wire::{
+    Attributes, Data, Entry, Failure, LONGEST_READ, MOST_CHUNKS, MOST_ITEMS, Message, Name, Pinned,
+    Reply, Request, SMALL_FILE, Stat, encode,
+};
+
+/// A peer of this release stays far below both.
+const MOST_WAITING: usize = 8192;
+const MOST_DIRECTORIES: usize = 1 << 18;
+/// The requests that are worked on at once: on storage that keeps them waiting, and on a disk.
+const THREADS: [usize; 2] = [256, 8];
+/// The names that are looked at before some are sent.
+const PAGE: usize = 1024;
+const LONGEST_ENTRY: usize = 1 << 20;
+
+type Answer = Result<Reply, Failure>;
+
+#[derive(Default)]
+struct Backlog {
+    requests: VecDeque<(u64, Request)>,
+    threads: usize,
+    idle: usize,
+    is_closed: bool,
+}
+
+struct Server<'a, 'o> {
+    link: &'a Link,
+    /// Why there is none, if there is not.
+    offer: Result<&'a Offer<'o>, Failure>,
+    only: Option<&'a OsString>,
+    dirs: Mutex<HashMap<u64, Arc<OfferedDir>>>,
+    names: Names,
+    most_threads: AtomicUsize,
+}
+
+/// The sources, and the name of the single file that they may be.
+pub type Sources = (Vec<SourceTree>, Option<OsString>);
+
+/// Answers requests until `other`, which gets the other messages, returns something. If there are no
+/// sources, every answer says why.
+pub fn offer<T>(
+    job: &Job<'_>,
+    link: (&Link, &Inbox),
+    (sources, options): (Result<Sources, Error>, &SyncOptions),
+    mut other: impl FnMut(Message) -> Result<Option<T>, Trouble>,
+) -> Result<T, Trouble> {
+    let served = sources.and_then(|(trees, only)| {
+        engine::offer(job, (&trees, options), |offer| {
+            serve(link, (Ok(offer), only.as_ref()), &mut other)
+        })
+    });
+    served.unwrap_or_else(|error| serve(link, (Err((&error).into()), None), other))
+}
+
+fn serve<T>(
+    (link, inbox): (&Link, &Inbox),
+    (offer, only): (Result<&Offer<'_>, Failure>, Option<&OsString>),
+    mut other: impl FnMut(Message) -> Result<Option<T>, Trouble>,
+) -> Result<T, Trouble> {
+    let (dirs, names, most_threads) = (Mutex::default(), Names::default(), THREADS[1].into());
+    let (server, backlog, has_work) = (
+        Server { link, offer, only, dirs, names, most_threads },
+        Mutex::<Backlog>::default(),
+        Condvar::new(),
+    );
+    let work = || loop {
+        let mut state = lock(&backlog);
+        state.idle += 1;
+        let waited = has_work.wait_while(state, |it| it.requests.is_empty() && !it.is_closed);
+        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+        state.idle -= 1;
+        let Some((id, request)) = state.requests.pop_front().filter(|_| !state.is_closed) else {
+            break;
+        };
+        drop(state);
+        link.send(&Message::Reply(id, server.answer(id, request), false));
+    };
+    std::thread::scope(|scope| {
+        let mut take = |message| match message {
+            Message::Request(id, request) => {
+                let mut state = lock(&backlog);
+                // The peer finds all its further work in listings.
+                match request {
+                    Request::Enter(..) => state.requests.push_front((id, request)),
+                    _ => state.requests.push_back((id, request)),
+                }
+                if state.requests.len() > state.idle
+                    && state.threads < server.most_threads.load(Relaxed)
+                {
+                    state.threads +=
+                        usize::from(std::thread::Builder::new().spawn_scoped(scope, work).is_ok());
+                }
+                has_work.notify_one();
+                let is_in_bounds = state.requests.len() <= MOST_WAITING && state.threads > 0;
+                if is_in_bounds { Ok(None) } else { Err(Trouble::Violation("too many requests")) }
+            }
+            Message::Leave(id) => {
+                let dir = lock(&server.dirs).remove(&id);
+                dir.zip(server.offer.as_ref().ok()).inspect(|(dir, offer)| offer.leave(dir));
+                Ok(None)
+            }
+            message => other(message),
+        };
+        let ended = loop {
+            if let Some(ended) = inbox.next().and_then(&mut take).transpose() {
+                break ended.inspect_err(|trouble| link.fail(trouble.clone()));
+            }
+        };
+        lock(&backlog).is_closed = true;
+        has_work.notify_all();
+        ended
+    })
+}
+
+fn changed(file: &dyn Contents) -> Error {
+    Error::new(Operation::Read, file.entry().path(), Cause::Changed)
+}
+
+/// Reads ranges, one after another.
+fn read(file: &dyn Contents, ranges: &[Range<u64>]) -> Result<Vec<u8>, Error> {
+    let mut bytes = vec![0; ranges.iter().map(|it| (it.end - it.start) as usize).sum()];
+    let mut rest = &mut bytes[..];
+    for range in ranges {
+        let part = rest.split_off_mut(..(range.end - range.start) as usize).unwrap_or_default();
+        if read_fully(file, part, range.start)? < part.len() {
+            return Err(changed(file));
+        }
+    }
+    Ok(bytes)
+}
+
+fn read_small(file: &dyn Contents) -> Result<Option<Vec<u8>>, Error> {
+    let Metadata { size, allocated, .. } = *file.metadata();
+    let is_small = size <= SMALL_FILE && (size <= 4096 || allocated >= size);
+    let bytes = is_small.then(|| read(file, std::slice::from_ref(&(0..size)))).transpose()?;
+    Ok(bytes.filter(|_| file.check_unchanged().is_ok()))
+}
+
+impl Server<'_, '_> {
+    fn find(&self, Name { dir, name }: &Name) -> Result<(Arc<OfferedDir>, CString), Failure> {
+        let found = lock(&self.dirs).get(dir).cloned().zip(CString::new(&name[..]).ok());
+        found.ok_or_else(|| self.link.violated("a request about what it was not shown"))
+    }
+
+    /// Runs `work` on a file, and says whether it has grown since it was pinned.
+    fn read_pinned<T>(
+        &self,
+        Pinned { at, stat }: &Pinned,
+        work: impl FnOnce(&dyn Contents) -> Result<T, Error>,
+    ) -> Result<(T, bool), Failure> {
+        let ((dir, name), pinned) =
+            (self.find(at)?, stat.metadata().ok_or_else(|| self.link.violated("odd metadata"))?);
+        let read = self.offer.clone()?.read(&dir, &name, |file| {
+            let (result, now) = (work(file)?, latest_metadata(file).ok_or_else(|| changed(file))?);
+            let is_same = (now.size, now.modified, now.changed) == (pinned.size, pinned.modified, pinned.changed)
+                // A new or a lost name changes only that time.
+                || (now.size, now.modified, now.identity.inode) == (pinned.size, pinned.modified, pinned.identity.inode);
+            (is_same || now.size > pinned.size).then_some((result, !is_same)).ok_or_else(|| changed(file))
+        });
+        read.map_err(|error| (&error).into())
+    }
+
+    fn answer(&self, id: u64, request: Request) -> Answer {
+        let (offer, failed) = (self.offer.clone()?, |error: Error| Failure::from(&error));
+        let fits = |range: &Range<u64>, file: &Pinned| {
+            range.start <= range.end && range.end <= file.stat.size
+        };
+        let odd = || Err(self.link.violated("a request beyond the limits"));
+        match request {
+            Request::Enter(number, above) => self.enter(id, number, above),
+            Request::Files(_, names) if names.len() > MOST_ITEMS => odd(),
+            Request::Files(dir, names) => {
+                let mut room = LONGEST_READ;
+                let file = |name| {
+                    let (dir, name) = self.find(&Name { dir, name })?;
+                    let read = offer.read(&dir, &name, |file| {
+                        let Some(left) = room.checked_sub(file.metadata().size) else {
+                            return Ok(None);
+                        };
+                        room = left;
+                        Ok(read_small(file)?
+                            .map(|bytes| (Stat::of(file.metadata(), false), Data::new(bytes))))
+                    });
+                    Ok(read.ok().flatten())
+                };
+                names.into_iter().map(file).collect::<Result<_, _>>().map(Reply::Files)
+            }
+            Request::Open(at) => {
+                let (dir, name) = self.find(&at)?;
+                let open = |file: &dyn Contents| {
+                    Ok(Reply::Opened(
+                        Stat::of(file.metadata(), true),
+                        read_small(file)?.map(|it| chunks::hash(&it)),
+                    ))
+                };
+                offer.read(&dir, &name, open).map_err(failed)
+            }
+            Request::Map(pinned, mut at) => {
+                let map = |file: &dyn Contents| {
+                    let mut extents = Vec::new();
+                    while at < pinned.stat.size && extents.len() < MOST_ITEMS {
+                        let extent = next_extent(file, at..pinned.stat.size);
+                        at = extent.end;
+                        extents.extend((!extent.is_empty()).then_some(extent));
+                    }
+                    Ok(Reply::Map(extents, at))
+                };
+                Ok(self.read_pinned(&pinned, map)?.0)
+            }
+            Request::Read(pinned, ranges) => {
+                let total = ranges.iter().try_fold(0_u64, |sum, it| {
+                    sum.checked_add(fits(it, &pinned).then(|| it.end - it.start)?)
+                });
+                if total.is_none_or(|total| total > LONGEST_READ) {
+                    return odd();
+                }
+                let (bytes, has_grown) = self.read_pinned(&pinned, |file| read(file, &ranges))?;
+                Ok(Reply::Read(Data::new(bytes), has_grown))
+            }
+            Request::Chunks(pinned, range, average) => {
+                let is_allowed = average.is_power_of_two()
+                    && (SMALLEST_AVERAGE..=LARGEST_AVERAGE).contains(&average);
+                if !is_allowed
+                    || !fits(&range, &pinned)
+                    || range.end - range.start > MOST_CHUNKS * u64::from(average)
+                {
+                    return odd();
+                }
+                let (mut all, mut at) = (Vec::new(), range.start);
+                let add = |chunk: Range<u64>, hash| {
+                    all.push((
+                        chunk.start - std::mem::replace(&mut at, chunk.end),
+                        (chunk.end - chunk.start) as u32,
+                        hash,
+                    ));
+                    self.link.trouble().is_none()
+                };
+                let ((), has_grown) =
+                    self.read_pinned(&pinned, |file| chunks::cut(file, range, average, add))?;
+                Ok(Reply::Chunks(all, has_grown))
+            }
+            Request::Consume(Pinned { at, stat }) => {
+                let ((dir, name), Some(then)) = (self.find(&at)?, stat.metadata()) else {
+                    return odd();
+                };
+                let state = |it: &Metadata| {
+                    (
+                        it.kind,
+                        it.mode,
+                        it.uid,
+                        it.gid,
+                        it.size,
+                        it.modified,
+                        (then.links < 2).then_some(it.changed),
+                    )
+                };
+                offer
+                    .consume(&dir, &name, &|now| state(now) == state(&then))
+                    .map(|()| Reply::Done)
+                    .map_err(failed)
+            }
+            Request::Overlap { marker, path, rest } => {
+                let Some(marker) =
+                    CString::new(marker.into_vec()).ok().filter(|_| path.len() <= 1 << 14)
+                else {
+                    return odd();
+                };
+                let overlap = offer.overlap(&marker, [path.as_ref(), rest.as_ref()]);
+                overlap.map_or(Ok(Reply::Done), |cause| Err(Failure::new(Operation::Sync, cause)))
+            }
+        }
+    }
+
+    /// Sends all the replies but the last.
+    fn enter(&self, id: u64, number: u64, above: Option<Name>) -> Answer {
+        let (offer, above) = (self.offer.clone()?, above.map(|at| self.find(&at)).transpose()?);
+        let entered = offer.enter(above.as_ref().map(|(dir, name)| (&**dir, &**name)));
+        let (dir, own) = entered
+            .map(|(dir, own)| (Arc::new(dir), own))
+            .map_err(|error| Failure::from(&error))?;
+        {
+            let mut dirs = lock(&self.dirs);
+            if dirs.insert(number, Arc::clone(&dir)).is_some() || dirs.len() > MOST_DIRECTORIES {
+                return Err(self.link.violated("too many directories"));
+            }
+        }
+        if offer.is_remote(&dir) {
+            self.most_threads.store(THREADS[0], Relaxed);
+        }
+        let only =
+            self.only.filter(|_| above.is_none()).map(|name| name.as_bytes().to_vec().into());
+        let send = |reply| self.link.send(&Message::Reply(id, Ok(reply), true));
+        send(Reply::Entered {
+            attributes: Attributes::of(&own, false),
+            is_whole: offer.is_whole(&dir),
+            only,
+        });
+        let names = offer.names(&dir).map_err(|error| Failure::from(&error))?;
+        let (mut page, mut owners) = (Vec::new(), BTreeSet::from_iter(owners_of(&own)));
+        for start in (0..names.len()).step_by(PAGE).take_while(|_| self.link.trouble().is_none()) {
+            for (name, described) in
+                describe(offer, &dir, &names, start..names.len().min(start + PAGE))
+            {
+                owners.extend(described.iter().flat_map(owners_of));
+                let sent = described
+                    .map(|it| Attributes::of(&it, offer.removes()))
+                    .map_err(|it| Failure::from(&it));
+                let entry = |sent| encode::<Entry<'_>>(&(Bytes::new(name.to_bytes()), sent));
+                let too_large = || {
+                    entry(Err(Failure::new(
+                        Operation::ReadXattr,
+                        Cause::Invalid("they have over 1 MiB"),
+                    )))
+                };
+                page.extend(
+                    Some(entry(sent))
+                        .filter(|it| it.len() <= LONGEST_ENTRY)
+                        .unwrap_or_else(too_large),
+                );
+                if page.len() >= LONGEST_ENTRY / 8 || owners.len() >= PAGE {
+                    send(self.entries(std::mem::take(&mut page), std::mem::take(&mut owners)));
+                }
+            }
+        }
+        Ok(self.entries(page, owners))
+    }
+
+    fn entries(&self, page: Vec<u8>, owners: BTreeSet<(bool, u32)>) -> Reply {
+        let named = |(is_group, id)| {
+            let table = if is_group { Table::Groups } else { Table::Users };
+            (table, id, self.names.look_up(table, id))
+        };
+        // Root is root everywhere.
+        Reply::Entries(
+            ByteBuf::from(page),
+            owners.into_iter().filter(|it| it.1 != 0).map(named).collect(),
+        )
+    }
+}
+
+/// The ids that an entry names, each with whether it is a group's.
+fn owners_of(own: &Described) -> impl Iterator<Item = (bool, u32)> {
+    [(false, own.metadata.uid), (true, own.metadata.gid)].into_iter().chain(own.xattrs.acl_ids())
+}
+
+/// The entries that are offered among some names. On slow storage, several are looked at at once.
+fn describe<'n>(
+    offer: &Offer<'_>,
+    dir: &OfferedDir,
+    names: &'n Listing,
+    range: Range<usize>,
+) -> Vec<(&'n CStr, Result<Described, Error>)> {
+    let (next, found) = (AtomicUsize::new(range.start), Mutex::new(Vec::new()));
+    let work = || {
+        while let index = next.fetch_add(1, Relaxed)
+            && index < range.end
+        {
+            let name = names.get(index).0;
+            let described = offer.describe(dir, name).transpose();
+            lock(&found).extend(described.map(|described| (name, described)));
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..if offer.is_remote(dir) { (range.len() / 4).min(32) } else { 0 } {
+            // With fewer threads it only takes longer.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
+    found.into_inner().unwrap_or_else(PoisonError::into_inner)
+}

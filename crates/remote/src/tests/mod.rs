@@ -1,0 +1,6 @@
+//! The protocol over pipes: its bytes, and peers that break its rules.
+
+mod codec;
+mod hostile_destination;
+mod hostile_source;
+mod peers;
