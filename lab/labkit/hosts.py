@@ -45,11 +45,11 @@ class Hosts:
                 found += [int(pid)] * (Path(f"/proc/{pid}/comm").read_text().strip() == name)
         return found
 
-    def await_no_helper(self) -> None:
+    def await_no_helper(self, name: str = "offcopy") -> None:
         deadline = time.monotonic() + 60
-        while self.processes(self.far, "offcopy"):
+        while self.processes(self.far, name):
             if time.monotonic() > deadline:
-                raise RuntimeError("offcopy is still running at the far end")
+                raise RuntimeError(f"{name} is still running at the far end")
             time.sleep(0.02)
 
     def set_link(self, state: str) -> None:

@@ -104,7 +104,7 @@ def test_memory_stays_small_at_both_ends(hosts, room, ends):
     far = f"--remote-path=/usr/bin/time -a -f%M -o {room}/peaks offcopy"
     for _ in ("first", "idle"):
         run("/usr/bin/time", "-a", "-f%M", "-o", "peaks", "offcopy", "sync", far, *ends)
-    hosts.await_no_helper()
+    hosts.await_no_helper("time")
     peaks = [int(line) for line in Path("peaks").read_text().splitlines() if line.isdigit()]
     print("KiB:", peaks)
     assert len(peaks) >= 4 and max(peaks) < 128 * 1024

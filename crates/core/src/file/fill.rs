@@ -3,8 +3,8 @@
 use std::sync::atomic::AtomicU64;
 
 use super::contents::stream;
-use super::far::Receiver;
 use super::patch::patch;
+use super::receiver::Receiver;
 use super::{Contents, Input, Output, Scratch, Target};
 use crate::engine::Engine;
 use crate::error::{Cause, Operation, Result};

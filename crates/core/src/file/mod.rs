@@ -14,6 +14,7 @@ mod output;
 mod patch;
 mod placement;
 mod preserve;
+mod receiver;
 mod resume;
 mod special;
 mod staging;

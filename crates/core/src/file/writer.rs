@@ -1,10 +1,10 @@
 //! Writing one regular file: create, data, attributes, flush, close and rename, in that order.
 
-use super::far::Receiver;
 use super::fill::{Filler, FindHelpers};
 use super::original::{Original, abandon, spoils};
 use super::patch::patch;
 use super::placement::narrow_mode;
+use super::receiver::Receiver;
 use super::resume::{Partial, WORTH_RESUMING};
 use super::{
     Attributes, Contents, InitialMode, Input, Output, Placement, Scratch, Staged, Subject, Target,

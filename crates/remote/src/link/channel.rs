@@ -25,6 +25,8 @@ const PIPE: usize = 1 << 20;
 /// No request that this release makes is longer.
 const LONGEST_REQUEST: usize = 256 << 10;
 
+type Work = Box<dyn FnOnce(&Shared) -> Result<(), Trouble> + Send>;
+
 pub fn start(shared: &Arc<Shared>, (input, output): (OwnedFd, OwnedFd)) {
     for pipe in [&input, &output] {
         // It may be a socket, or the user may be at their limit.
@@ -34,7 +36,7 @@ pub fn start(shared: &Arc<Shared>, (input, output): (OwnedFd, OwnedFd)) {
         let channels = &mut lock(&shared.outbox).channels;
         std::mem::replace(channels, *channels + 1) == 0
     };
-    let spawn = |work: Box<dyn FnOnce(&Shared) -> Result<(), Trouble> + Send>| {
+    let spawn = |work: Work| {
         let own = Arc::clone(shared);
         let spawned =
             std::thread::Builder::new().spawn(move || work(&own).unwrap_or_else(|it| own.fail(it)));

@@ -192,7 +192,8 @@ impl FarFile for OpenFile<'_> {
         match (&self.data, self.hash.zip(old)) {
             _ if range.is_empty() => return Ok(()),
             (Some(data), _) => {
-                return each(Piece::Data(&data[range.start as usize..range.end as usize])).map(drop);
+                return each(Piece::Data(&data[range.start as usize..range.end as usize]))
+                    .map(drop);
             }
             // After it has grown, only another read proves anything.
             (_, Some((hash, old)))

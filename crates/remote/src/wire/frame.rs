@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use serde::Serialize;
-
 use super::messages::Message;
 use crate::trouble::Trouble;
 
@@ -13,10 +11,6 @@ pub const LONGEST_FRAME: usize = 4 << 20;
 const IS_COMPRESSED: u32 = 1 << 31;
 
 pub type Compressor = zstd::bulk::Compressor<'static>;
-
-pub fn encode<T: Serialize>(value: &T) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("messages are plain data")
-}
 
 /// Makes a frame of `frame`, which has room for a header before its encoded messages. They are
 /// compressed if there is a compressor and that makes them shorter.

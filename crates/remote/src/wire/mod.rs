@@ -7,6 +7,6 @@ mod frame;
 mod messages;
 mod values;
 
-pub use frame::{Compressor, HEADER, LONGEST_FRAME, body_length, decode, encode, pack, unpack};
+pub use frame::{Compressor, HEADER, LONGEST_FRAME, body_length, decode, pack, unpack};
 pub use messages::*;
 pub use values::*;

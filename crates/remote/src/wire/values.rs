@@ -13,8 +13,6 @@ use offcopy_core::{
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::frame::encode;
-
 // A position in one of these lists is a value's number in the protocol.
 const KINDS: [Kind; 7] = [
     Kind::File,
@@ -53,6 +51,10 @@ const CAUSES: [Cause; 11] = [
     Cause::OtherFilesystem,
     Cause::Mismatch,
 ];
+
+pub fn encode<T: Serialize>(value: &T) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("messages are plain data")
+}
 
 fn number_of<T: PartialEq>(list: &[T], value: &T) -> Option<u8> {
     list.iter().position(|known| known == value).map(|at| at as u8)
