@@ -90,10 +90,14 @@ def main() -> None:
                 {tool: time_once(hosts, store, case, TOOLS[tool]) for tool in tools}
                 for _ in range(arguments.runs)
             ]
-        seconds, traffic = ({tool: median([it[tool][at] for it in rounds]) for tool in tools} for at in (0, 1))
+        seconds, traffic = (
+            {tool: median([it[tool][at] for it in rounds]) for tool in tools} for at in (0, 1)
+        )
         show(name, seconds, arguments.json)
         if not arguments.json:
-            print(f"{'':15} MiB sent:", "  ".join(f"{tool} {sent}" for tool, sent in traffic.items()))
+            print(
+                f"{'':15} MiB sent:", "  ".join(f"{tool} {sent}" for tool, sent in traffic.items())
+            )
 
 
 if __name__ == "__main__":

@@ -65,7 +65,9 @@ def service(command: list[str], is_ready: list[str]) -> Iterator[None]:
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:
             deadline = time.monotonic() + 30
-            while subprocess.run(is_ready, capture_output=True, stdin=subprocess.DEVNULL).returncode:
+            while subprocess.run(
+                is_ready, capture_output=True, stdin=subprocess.DEVNULL
+            ).returncode:
                 if time.monotonic() > deadline or process.poll() is not None:
                     raise RuntimeError(f"did not start: {command}")
                 time.sleep(0.05)

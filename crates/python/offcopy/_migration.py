@@ -54,7 +54,9 @@ def _locate(operand: AnyPath, may_be_far: bool) -> tuple[str, bool]:
 def _flags(**given: object) -> list[str]:
     """Options as the command line writes them."""
     named = {f"--{name.replace('_', '-')}": value for name, value in given.items()}
-    taken = {name: value for name, value in named.items() if value is not None and value is not False}
+    taken = {
+        name: value for name, value in named.items() if value is not None and value is not False
+    }
     return [name if value is True else f"{name}={value}" for name, value in taken.items()]
 
 

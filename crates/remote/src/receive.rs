@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use offcopy_core::unstable::remote as engine;
 use offcopy_core::{Cause, Error, Event, Job, SyncOptions, SyncReport};
@@ -11,6 +12,11 @@ use crate::link::Link;
 use crate::names::Names;
 use crate::operands::Operands;
 use crate::source::{FarSource, Setting};
+
+/// Where the first listing takes this long, a worker mostly waits, and finding the best number of
+/// them by trial would take seconds.
+const SLOW_ANSWER: Duration = Duration::from_millis(30);
+const WAITING_WORKERS: usize = 512;
 
 /// What the destination's host needs for a sync.
 pub struct Receiving<'a> {
@@ -59,11 +65,14 @@ pub fn receive(
             pin.map_or_else(|| Ok(destination.into()), |it| (it.place)(!source.is_file()))?;
         Ok((list, source, destination))
     };
+    let began = Instant::now();
     let (list, source, destination) = match open() {
         Ok(opened) => opened,
         Err(error) => return failed(job, error),
     };
+    let job =
+        engine::with_workers(job, if began.elapsed() < SLOW_ANSWER { 0 } else { WAITING_WORKERS });
     let find_marker = |marker: &_, paths: [&Path; 2]| source.find_marker(marker, paths);
-    let (job, list) = (job.clone().cancel_on(link.ended()), list.filter(|_| !source.is_file()));
+    let (job, list) = (job.cancel_on(link.ended()), list.filter(|_| !source.is_file()));
     engine::receive(&job, (&source, &find_marker), (&destination, list.as_ref()), options)
 }

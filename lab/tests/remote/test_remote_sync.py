@@ -69,7 +69,11 @@ def test_owners_keep_their_names_unless_ids_are_asked_for(hosts, room):
     report("cmp", "-m", far, f"far:{room}/copy", "source")
     report("sync", far, f"far:{room}/copy", "back")
     report("sync", far, "--numeric-ids", "source", f"far:{room}/numeric")
-    assert differences(Path("source"), Path("back")) == differences(Path("source"), Path("numeric")) == []
+    assert (
+        differences(Path("source"), Path("back"))
+        == differences(Path("source"), Path("numeric"))
+        == []
+    )
 
 
 def test_a_forced_command_with_a_root_grants_no_rights(hosts, room):

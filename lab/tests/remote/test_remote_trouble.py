@@ -117,7 +117,11 @@ def test_a_run_that_is_cut_off_anywhere_is_finished_by_the_next(hosts, room, end
         while not hosts.processes(hosts.far, "offcopy") and syncing.poll() is None:
             time.sleep(0.005)
         time.sleep(rng.random() * 0.5)
-        victims = [[syncing.pid], hosts.processes(hosts.far, "offcopy"), hosts.processes(hosts.near, "ssh")]
+        victims = [
+            [syncing.pid],
+            hosts.processes(hosts.far, "offcopy"),
+            hosts.processes(hosts.near, "ssh"),
+        ]
         for pid in victims[seed % 3] if syncing.poll() is None else []:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

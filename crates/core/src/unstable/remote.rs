@@ -67,6 +67,11 @@ pub fn compare<S: Source>(
     CompareReport { report, ..found }
 }
 
+/// The job with this many workers, unless its user has chosen a number. With 0 it adapts.
+pub fn with_workers<'a>(job: &Job<'a>, workers: usize) -> Job<'a> {
+    job.clone().workers(job.settings.workers.or(workers.try_into().ok()))
+}
+
 /// Shows an event to the job's listener.
 pub fn emit(job: &Job<'_>, event: &Event<'_>) {
     job.settings.listener.inspect(|listener| listener(event));

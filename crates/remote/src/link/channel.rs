@@ -32,9 +32,10 @@ pub fn start(shared: &Arc<Shared>, (input, output): (OwnedFd, OwnedFd)) {
         // It may be a socket, or the user may be at their limit.
         let _ = rustix::pipe::fcntl_setpipe_size(pipe, PIPE);
     }
-    let is_first = {
-        let channels = &mut lock(&shared.outbox).channels;
-        std::mem::replace(channels, *channels + 1) == 0
+    let channel = {
+        let windows = &mut lock(&shared.outbox).windows;
+        windows.push(Default::default());
+        windows.len() - 1
     };
     let spawn = |work: Work| {
         let own = Arc::clone(shared);
@@ -45,14 +46,13 @@ pub fn start(shared: &Arc<Shared>, (input, output): (OwnedFd, OwnedFd)) {
             drop,
         );
     };
-    spawn(Box::new(move |shared| write_frames(shared, output.into(), is_first)));
-    spawn(Box::new(move |shared| read_frames(shared, input.as_fd(), is_first)));
+    spawn(Box::new(move |shared| write_frames(shared, output.into(), channel)));
+    spawn(Box::new(move |shared| read_frames(shared, input.as_fd())));
 }
 
-fn write_frames(shared: &Shared, mut output: File, is_first: bool) -> Result<(), Trouble> {
+fn write_frames(shared: &Shared, mut output: File, channel: usize) -> Result<(), Trouble> {
     let (mut compressor, mut gauge) = (Compressor::new(1).ok(), Gauge::default());
-    let idle = if is_first { KEEPALIVE } else { Duration::from_secs(60) };
-    while let Some(mut frame) = shared.next_frame(is_first, idle) {
+    while let Some((mut frame, has_data)) = shared.next_frame(channel, KEEPALIVE) {
         if frame.len() == HEADER {
             frame.extend(encode(&Message::Alive));
         }
@@ -61,11 +61,11 @@ fn write_frames(shared: &Shared, mut output: File, is_first: bool) -> Result<(),
         let frame = pack(frame, compressor.as_mut().filter(|_| tries));
         let packing = began.elapsed();
         // What the peer said before it left may explain why, so the reader ends the link.
-        if output.write_all(&frame).is_err() && is_first {
+        if output.write_all(&frame).is_err() && channel == 0 {
             break;
         }
         gauge.observe([plain, frame.len()], tries.then_some(packing), began.elapsed() - packing);
-        shared.traffic.fetch_add(frame.len() as u64, Relaxed);
+        shared.traffic.fetch_add(if has_data { frame.len() as u64 } else { 0 }, Relaxed);
     }
     Ok(())
 }
@@ -123,28 +123,26 @@ pub fn write_one(output: BorrowedFd<'_>, message: &Message) -> Result<(), Troubl
     offcopy_core::unstable::sys::write_all(output, &frame).map_err(|_| Trouble::Lost)
 }
 
-fn read_frames(shared: &Shared, input: BorrowedFd<'_>, is_first: bool) -> Result<(), Trouble> {
-    // Only the first channel is kept alive. Data that is stuck on another stops that too, in the end.
-    let timeout = if is_first {
-        shared.patience.timeout
-    } else {
-        shared.patience.timeout + Duration::from_secs(60)
-    };
-    let (patience, mut body) = (Patience { timeout, ..shared.patience.clone() }, Vec::new());
+fn read_frames(shared: &Shared, input: BorrowedFd<'_>) -> Result<(), Trouble> {
+    let (patience, mut body) = (&shared.patience, Vec::new());
     loop {
-        let header = read_frame(input, &mut body, &patience, &shared.ended)?;
-        shared.traffic.fetch_add(body.len() as u64, Relaxed);
+        let header = read_frame(input, &mut body, patience, &shared.ended)?;
         let messages = unpack(header, &body)?;
-        let mut rest = &messages[..];
+        let (mut rest, mut has_data) = (&messages[..], false);
         while !rest.is_empty() {
-            deliver(shared, decode(&mut rest)?)?;
+            let decoded = decode(&mut rest)?;
+            has_data |= decoded.0.is_bulk();
+            deliver(shared, decoded)?;
         }
+        shared.traffic.fetch_add(if has_data { body.len() as u64 } else { 0 }, Relaxed);
     }
 }
 
 fn deliver(shared: &Shared, (mut message, len): (Message, usize)) -> Result<(), Trouble> {
     match message {
         Message::Alive => return Ok(()),
+        Message::Mark(channel) => return shared.acknowledge(channel),
+        Message::Seen(channel) => return shared.note_seen(channel),
         Message::Request(..) if len > LONGEST_REQUEST => {
             return Err(Trouble::Violation("too long a request"));
         }

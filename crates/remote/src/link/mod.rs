@@ -7,6 +7,7 @@ mod channel;
 mod gauge;
 mod join;
 mod state;
+mod window;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -87,7 +88,7 @@ impl Link {
         &self.0.ended
     }
 
-    /// The bytes that have crossed it, in both directions.
+    /// The bytes of files that have crossed it, compressed as they were, in both directions.
     pub fn traffic(&self) -> u64 {
         self.0.traffic.load(Relaxed)
     }

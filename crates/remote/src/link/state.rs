@@ -4,10 +4,11 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::{Sender, SyncSender};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use offcopy_core::Cancel;
 
+use super::window::{self, Window};
 use crate::lock::lock;
 use crate::trouble::Trouble;
 use crate::wire::{Failure, HEADER, LONGEST_FRAME, Message, Reply, encode};
@@ -42,7 +43,8 @@ struct Queue {
 pub struct Outbox {
     /// What stays in order, and then data.
     queues: [Queue; 2],
-    pub channels: usize,
+    /// One for each channel. The first does not use its own.
+    pub windows: Vec<Window>,
 }
 
 pub struct Shared {
@@ -91,7 +93,7 @@ impl Shared {
 
     pub fn queue(&self, message: &Message) {
         let (bytes, sort) = (encode(message), usize::from(message.is_bulk()));
-        if bytes.len() > LONGEST_FRAME - FRAME {
+        if bytes.len() > LONGEST_FRAME - 2 * FRAME {
             return self
                 .fail(Trouble::Unreachable("a path or a message is too long to send".into()));
         }
@@ -104,16 +106,42 @@ impl Shared {
         if self.trouble.get().is_none() {
             outbox.queues[sort].bytes += bytes.len();
             outbox.queues[sort].messages.push_back(bytes);
-            self.has_work[sort & usize::from(outbox.channels > 1)].notify_one();
+            self.has_work[sort & usize::from(outbox.windows.len() > 1)].notify_all();
         }
     }
 
-    /// The next frame for a channel, with room for its header. It holds no message if there was none
-    /// for `idle`, and there is no frame once the link has ended.
-    pub fn next_frame(&self, is_first: bool, idle: Duration) -> Option<Vec<u8>> {
+    /// Answers a `Mark`. The reader does this, and so must not wait for room.
+    pub fn acknowledge(&self, channel: u32) -> Result<(), Trouble> {
+        let (bytes, ordered) = (encode(&Message::Seen(channel)), &mut lock(&self.outbox).queues[0]);
+        ordered.bytes += bytes.len();
+        ordered.messages.push_front(bytes);
+        self.has_work[0].notify_one();
+        if ordered.messages.len() < MOST_QUEUED {
+            Ok(())
+        } else {
+            Err(Trouble::Violation("too many marks"))
+        }
+    }
+
+    pub fn note_seen(&self, channel: u32) -> Result<(), Trouble> {
+        let noted =
+            window::arrived(&mut lock(&self.outbox).windows, channel as usize, Instant::now());
+        self.has_work[1].notify_all();
+        noted.ok_or(Trouble::Violation("an answer to no mark"))
+    }
+
+    /// The next frame for a channel, with room for its header, and whether it has data. It holds no
+    /// message if there was none for `idle`, and there is no frame once the link has ended.
+    pub fn next_frame(&self, channel: usize, idle: Duration) -> Option<(Vec<u8>, bool)> {
+        let is_first = channel == 0;
         let sort = |it: &Outbox| {
-            let takes = [is_first, !is_first || it.channels == 1];
-            (0..2).find(|&sort| takes[sort] && !it.queues[sort].messages.is_empty())
+            let takes_data = if is_first {
+                it.windows.len() == 1
+            } else {
+                it.windows[channel].is_open(Instant::now())
+            };
+            (0..2)
+                .find(|&sort| [is_first, takes_data][sort] && !it.queues[sort].messages.is_empty())
         };
         let is_idle = |it: &mut Outbox| sort(it).is_none() && self.trouble.get().is_none();
         let waited = self.has_work[usize::from(!is_first)].wait_timeout_while(
@@ -123,7 +151,8 @@ impl Shared {
         );
         let (mut outbox, mut taken, mut len) =
             (waited.unwrap_or_else(PoisonError::into_inner).0, Vec::new(), 0);
-        if let Some(sort) = sort(&outbox) {
+        let sort = sort(&outbox);
+        if let Some(sort) = sort {
             let queue = &mut outbox.queues[sort];
             while len < FRAME
                 && let Some(message) = queue.messages.pop_front()
@@ -135,11 +164,15 @@ impl Shared {
                 self.has_room.notify_all();
             }
             queue.bytes -= len;
+            if !is_first {
+                outbox.windows[channel].sent(Instant::now(), len);
+                taken.push(encode(&Message::Mark(channel as u32)));
+            }
         }
         drop(outbox);
-        let mut frame = Vec::with_capacity(HEADER + len);
+        let mut frame = Vec::with_capacity(HEADER + taken.iter().map(Vec::len).sum::<usize>());
         frame.extend([0; HEADER]);
         taken.iter().for_each(|message| frame.extend(message));
-        self.trouble.get().is_none().then_some(frame)
+        self.trouble.get().is_none().then_some((frame, sort == Some(1)))
     }
 }

@@ -5,17 +5,17 @@
 
 use std::time::{Duration, Instant};
 
-use super::shell::Route;
+use super::shell::Route::{self, Own, Shared};
 use crate::link::Link;
 
-/// A channel that has this much in flight may be held back by its window.
-const BUSY_CHANNEL: f64 = (256 << 10) as f64;
+/// A first channel that has this much in flight may be held back by TCP's window, which can stay
+/// as small as it began. Later ones are added only while each has far more.
+const BUSY_CHANNEL: [f64; 2] = [(24 << 10) as f64, (1200 << 10) as f64];
+/// On a shorter path, no window is the limit.
+const LONG_PATH: Duration = Duration::from_millis(8);
 /// The channels that each step adds. sshd allows ten on a connection, and ten logins at a time.
-const STEPS: [&[Route]; 3] = [
-    &[Route::Shared, Route::Shared, Route::Own, Route::Own, Route::Own],
-    &[Route::Own, Route::Own, Route::Own, Route::Own],
-    &[Route::Own, Route::Own, Route::Own, Route::Own, Route::Own, Route::Own],
-];
+const STEPS: [&[Route]; 3] =
+    [&[Shared, Shared, Own, Own, Own, Own], &[Own, Own, Own, Own], &[Own, Own, Own, Own, Own]];
 
 #[derive(Default)]
 struct Controller {
@@ -31,7 +31,8 @@ impl Controller {
     fn decide(&mut self, rate: f64, round_trip: Duration) -> &'static [Route] {
         // Once there are others, the first channel carries no data.
         let per_channel = rate * round_trip.as_secs_f64() / self.added.max(1) as f64;
-        let is_held_back = per_channel >= BUSY_CHANNEL * if self.step == 0 { 1.0 } else { 5.0 };
+        let is_held_back =
+            per_channel >= BUSY_CHANNEL[usize::from(self.step > 0 || round_trip < LONG_PATH)];
         let Some(routes) =
             STEPS.get(self.step).filter(|_| is_held_back && rate > self.rate_before * 1.2)
         else {
@@ -49,8 +50,7 @@ pub fn watch(link: &Link, round_trip: Duration, add: &(dyn Fn(&Link, Route) -> b
         let rate = (link.traffic() - last.1) as f64 / last.0.elapsed().as_secs_f64();
         let routes = controller.decide(rate, round_trip);
         // A host that lets nobody in without a question still has room on the first connection.
-        let add =
-            |&route: &Route| add(link, route) || route == Route::Own && add(link, Route::Shared);
+        let add = |&route: &Route| add(link, route) || route == Own && add(link, Shared);
         controller.added += std::thread::scope(|scope| {
             let started = routes.iter().filter_map(|it| {
                 std::thread::Builder::new().spawn_scoped(scope, move || add(it)).ok()
@@ -83,7 +83,7 @@ mod tests {
 
     #[test]
     fn only_a_long_and_fast_path_gets_many_channels() {
-        assert_eq!([channels(100e6, 1), channels(1e6, 80)], [1, 1]);
-        assert_eq!([channels(50e6, 80), channels(1e9, 80)], [6, 16]);
+        assert_eq!([channels(100e6, 1), channels(1e5, 80)], [1, 1]);
+        assert_eq!([channels(50e6, 80), channels(1e9, 80)], [7, 16]);
     }
 }

@@ -60,6 +60,8 @@ fn samples() -> Vec<Message> {
         Message::Refusal("no".into()),
         Message::Accepted,
         Message::Leave(1),
+        Message::Mark(2),
+        Message::Seen(2),
         Message::Done(Outcome::of(SyncReport::default(), Some(4))),
         Message::Probed(Err((&error).into())),
     ];

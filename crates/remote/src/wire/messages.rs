@@ -55,6 +55,10 @@ pub enum Message {
     Done(Outcome),
     /// What a probe has found, as the JSON that `offcopy probe` prints.
     Probed(Result<String, Failure>),
+    /// Ends each frame of data on a further channel, with the sender's number for that.
+    Mark(u32),
+    /// The answer to a `Mark`.
+    Seen(u32),
 }
 
 /// What the near end asks for.
