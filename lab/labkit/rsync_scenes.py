@@ -10,6 +10,7 @@ import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from labkit import pairs
 from labkit.storage import run
@@ -185,7 +186,7 @@ class Scene:
         *sources, destination = self.operands
         sources = [f"far:{source}" if far == "sources" else source for source in sources]
         words = [*program, *self.flags, *sources, "far:" * (far == "destination") + destination]
-        who = {"user": self.user, "group": self.user, "extra_groups": [1]}
+        who: dict[str, Any] = {"user": self.user, "group": self.user, "extra_groups": [1]}
         done = subprocess.run(words, cwd=stage, capture_output=True, timeout=60, umask=0o022, **who)
         tree = pairs.state(stage, without={"."})
         pairs.remove(stage)

@@ -46,6 +46,7 @@ fn is_far(operand: &OsStr) -> bool {
 
 /// Takes the host off the operands. `None` if the command is for the real rsync.
 fn take_host(settings: &mut Settings) -> Option<()> {
+    let is_relative = settings.is_relative();
     let (destination, sources) = settings.operands.split_last_mut()?;
     let has_far_list =
         settings.sync.rules.files_from.as_ref().is_some_and(|it| is_far(it.as_ref()));
@@ -64,8 +65,11 @@ fn take_host(settings: &mut Settings) -> Option<()> {
         let found = Far::parse(&[prefix.as_bytes(), operand.as_bytes()].concat())
             .filter(|it| it.host == host)?;
         let path = found.path.as_bytes();
+        let copies_home =
+            way == Way::Pull && path.starts_with(b"~") && (is_relative || !path.contains(&b'/'));
         // A daemon's module, or what rsync lets the far shell expand.
-        if path.starts_with(b":")
+        if copies_home
+            || path.starts_with(b":")
             || path.starts_with(b"//")
             || path.iter().any(|byte| b"*?[{\\".contains(byte))
         {
@@ -211,6 +215,7 @@ mod tests {
             "a rsync://h/m",
             "h::m .",
             "h:a* .",
+            "-R h:~/a .",
             "h:a g:b .",
             "--rsync-path=x a h:b",
         ] {
