@@ -50,6 +50,7 @@ fn rules_lists_and_records_are_those_of_this_host() {
         shell.ok("echo d/a | offcopy sync -e far --files-from - h:./one two; find two"),
         "two\ntwo/d\ntwo/d/a\n"
     );
+    fails(&shell, "offcopy sync -e far --reflink=always s h:./new", "--reflink=always cannot");
     let plan = shell.run("offcopy sync -n -e far s h:./new && test ! -e home/new");
     assert!(plan.status == Some(0) && plan.stderr.contains("that fits"), "{plan:?}");
     shell.ok("offcopy sync -e far --remove-source-files h:./one three; test ! -e home/one/d/a; test -e three/d/a");

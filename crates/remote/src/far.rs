@@ -15,8 +15,10 @@ use crate::receive::{Receiving, receive};
 use crate::trouble::Trouble;
 use crate::wire::{Failure, GREETING, Message, Order, Outcome, Told, VERSION};
 
-/// The near end says that it is there twice a second.
+/// The wait for a greeting.
 const TIMEOUT: Duration = Duration::from_secs(120);
+/// Even if the near end would wait for ever, the far end leaves after this many seconds of silence.
+const LONGEST_SILENCE: u32 = 3600;
 /// Room for a list of some million paths.
 const LONGEST_ORDER: usize = 256 << 20;
 /// No path has this byte, so it marks those of the near end in what is told to it.
@@ -51,8 +53,10 @@ pub fn accept(pipes: Pipes, cancel: &Cancel) -> Result<Option<(Session, Order)>,
     let patience = Patience { cancel: cancel.clone(), timeout: TIMEOUT };
     sys::write_all(pipes.1.as_fd(), format!("{GREETING}\n").as_bytes())
         .map_err(|_| Trouble::Lost)?;
-    let oldest = match link::read_one(pipes.0.as_fd(), &patience)? {
-        Message::Hello { versions: (oldest, _), .. } => oldest,
+    let (oldest, timeout) = match link::read_one(pipes.0.as_fd(), &patience)? {
+        Message::Hello { versions: (oldest, _), timeout, .. } => {
+            (oldest, timeout.clamp(1, LONGEST_SILENCE))
+        }
         Message::Join(session) => {
             return link::join(session, pipes)
                 .map(|()| None)
@@ -66,14 +70,16 @@ pub fn accept(pipes: Pipes, cancel: &Cancel) -> Result<Option<(Session, Order)>,
     let session = u128::from_le_bytes(random);
     link::write_one(
         pipes.1.as_fd(),
-        &Message::Hello { versions: (VERSION, VERSION), features: Vec::new(), session },
+        &Message::Hello { versions: (VERSION, VERSION), features: Vec::new(), session, timeout },
     )?;
     if oldest > VERSION {
         return Err(Trouble::Refused(
             "the near end speaks only later versions of the protocol".into(),
         ));
     }
-    let (link, inbox) = Link::new(pipes, patience);
+    // Both ends give up together, so that the next try finds a large file free to go on with.
+    let (link, inbox) =
+        Link::new(pipes, Patience { timeout: Duration::from_secs(timeout.into()), ..patience });
     let joined = link.clone();
     // Without further channels the session is only slower.
     let _ = link::listen(session, move |pipes| {

@@ -22,8 +22,8 @@ use crate::source::{FarSource, Setting};
 use crate::trouble::Trouble;
 use crate::wire::{LONGEST_READ, Message, Order, VERSION, encode};
 
-/// The pauses before each further try, in seconds.
-const RETRIES: [u64; 4] = [0, 2, 5, 15];
+/// The pauses before each further try, in seconds. The first lets the old far end clear up.
+const RETRIES: [u64; 4] = [1, 2, 5, 15];
 
 /// A session that has begun. Dropping it hangs up.
 pub struct Connection {
@@ -46,7 +46,12 @@ impl Connection {
     /// Gives an order to a far end that has sent its greeting.
     pub(crate) fn begin(pipes: Pipes, order: &Order, patience: Patience) -> Result<Self, Trouble> {
         let (hello, began) = (
-            Message::Hello { versions: (VERSION, VERSION), features: Vec::new(), session: 0 },
+            Message::Hello {
+                versions: (VERSION, VERSION),
+                features: Vec::new(),
+                session: 0,
+                timeout: patience.timeout.as_secs().try_into().unwrap_or(u32::MAX),
+            },
             Instant::now(),
         );
         link::write_one(pipes.1.as_fd(), &hello)?;

@@ -44,7 +44,8 @@ def start(stack):
     """Starts a sync, which does not outlive the test."""
 
     def start(*words):
-        syncing = subprocess.Popen(["offcopy", "sync", *words], stderr=subprocess.PIPE, text=True)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        syncing = subprocess.Popen(["offcopy", "sync", *words], text=True, **pipes)
         stack.enter_context(syncing)
         stack.callback(syncing.kill)
         return syncing

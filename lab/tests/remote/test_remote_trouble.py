@@ -1,8 +1,10 @@
 """Hosts that cannot be reached or have no offcopy, and sessions that are cut off."""
 
 import contextlib
+import json
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -76,7 +78,10 @@ def test_offcopy_rsync_hands_over_to_a_key_that_may_only_run_rsync(hosts, room, 
 
 
 def await_record(syncing):
-    while not any("synced" in path.read_text() for path in Path("copy").glob(".*.record")):
+    def records():
+        return "".join(path.read_text() for path in Path("copy").glob(".*.record"))
+
+    while not re.search(r"synced 0 0*[1-9]", records()):
         assert syncing.poll() is None
         time.sleep(0.05)
 
@@ -85,13 +90,14 @@ def test_a_silent_link_times_out_and_the_retry_resumes_the_file(connect, room, e
     hosts = connect(mbit=400)
     os.mkdir("source")
     Path("source/big").write_bytes(random.Random(1).randbytes(96 << 20))
-    syncing = start("--timeout=3", "--bwlimit=16M", *ends)
+    syncing = start("--json", "--timeout=3", "--bwlimit=16M", *ends)
     await_record(syncing)
     hosts.set_link("down")
     assert "nothing has come for 3 s (trying again)" in syncing.stderr.readline()
     hosts.set_link("up")
     assert syncing.wait() == 0
-    run("cmp", "source/big", "copy/big")
+    assert json.load(syncing.stdout)["bytes"]["skipped"] > 0
+    run("diff", "-r", "source", "copy")
     hosts.await_no_helper()
 
 

@@ -32,6 +32,12 @@ impl Transfer {
         terms: &Terms,
         protection: Filter,
     ) -> Result<Self, String> {
+        if terms.flags.reflink == "always" {
+            return Err(
+                "--reflink=always cannot be used with another host, whose blocks are its own"
+                    .into(),
+            );
+        }
         let names = Names::default();
         let (task, options) = match way {
             Way::Push => (Task::Receive(sources, destination.clone()), terms.offering()?),

@@ -8,6 +8,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
+use offcopy_core::unstable::sys;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::link::Pipes;
@@ -126,8 +127,10 @@ impl Shell {
             }
             Route::Own => vec!["-oControlPath=none".into(), "-oBatchMode=yes".into()],
         };
-        let cannot_run =
-            |error| Trouble::Unreachable(format!("cannot run {}: {error}", self.program.display()));
+        let cannot_run = |error: std::io::Error| {
+            let why = error.raw_os_error().map_or_else(|| error.to_string(), sys::errno_text);
+            Trouble::Unreachable(format!("cannot run {}: {why}", self.program.display()))
+        };
         let mut command = self.command(&options);
         let mut process = command
             .stdin(Stdio::piped())

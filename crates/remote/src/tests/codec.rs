@@ -54,7 +54,7 @@ fn samples() -> Vec<Message> {
         Reply::Done,
     ];
     let others = [
-        Message::Hello { versions: (1, 2), features: vec!["f".into()], session: 9 },
+        Message::Hello { versions: (1, 2), features: vec!["f".into()], session: 9, timeout: 60 },
         Message::Join(9),
         Message::Order(encode(&order).into(), false),
         Message::Refusal("no".into()),

@@ -73,6 +73,7 @@ fn meet<T: Send, U>(
                     versions: (VERSION, VERSION + 7),
                     features: vec!["novel".into()],
                     session: 0,
+                    timeout: 60,
                 };
                 link::write_one(own.1.as_fd(), &hello).unwrap();
                 let (link, inbox) = Link::new(own, patience());

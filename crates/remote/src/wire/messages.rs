@@ -30,11 +30,13 @@ pub enum Message {
     /// Says only that the sender is there.
     Alive,
     /// The versions that the sender speaks and its optional features, of which there are none yet.
-    /// The far end's `session` lets further channels [join](Self::Join).
+    /// The far end's `session` lets further channels [join](Self::Join). After `timeout` seconds of
+    /// silence, the sender gives up.
     Hello {
         versions: (u32, u32),
         features: Vec<String>,
         session: u128,
+        timeout: u32,
     },
     /// In place of `Hello`: this channel is a further one of a session.
     Join(u128),
