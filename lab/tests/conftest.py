@@ -44,3 +44,11 @@ def mount(scratch, stack):
         return stack.enter_context(storage.filesystem(point, kind, *arguments))
 
     return mount
+
+
+@pytest.fixture
+def room(mount, monkeypatch):
+    """The working directory, on a filesystem of its own."""
+    room = mount("tmpfs")
+    monkeypatch.chdir(room)
+    return room

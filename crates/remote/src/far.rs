@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::sys;
 use offcopy_core::{Cancel, Error, Event, Job, SourceTree, SyncOptions};
 
 use crate::link::{self, Inbox, Link, Patience, Pipes};
-use crate::lock::lock;
 use crate::receive::{Receiving, receive};
 use crate::trouble::Trouble;
 use crate::wire::{Failure, GREETING, Message, Order, Outcome, Told, VERSION};

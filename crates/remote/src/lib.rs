@@ -8,7 +8,6 @@
 mod chunks;
 mod far;
 mod link;
-mod lock;
 mod names;
 mod near;
 mod offer;

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use nix::unistd::{Group, User};
+use offcopy_core::unstable::lock;
 use serde::{Deserialize, Serialize};
-
-use crate::lock::lock;
 
 /// More names than this from one peer, or longer ones, are not kept.
 const MOST_NAMES: usize = 1 << 18;

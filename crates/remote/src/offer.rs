@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use offcopy_core::unstable::end::{Contents, Listing};
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::remote::{
     self as engine, Described, Offer, OfferedDir, latest_metadata, next_extent, read_fully,
 };
@@ -16,7 +17,6 @@ use serde_bytes::{ByteBuf, Bytes};
 
 use crate::chunks::{self, LARGEST_AVERAGE, SMALLEST_AVERAGE};
 use crate::link::{Inbox, Link};
-use crate::lock::lock;
 use crate::names::{Names, Table};
 use crate::trouble::Trouble;
 use crate::wire::{

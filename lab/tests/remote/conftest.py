@@ -6,14 +6,6 @@ from labkit.hosts import two_hosts
 
 
 @pytest.fixture
-def room(mount, monkeypatch):
-    """The working directory, on a filesystem of its own."""
-    room = mount("tmpfs")
-    monkeypatch.chdir(room)
-    return room
-
-
-@pytest.fixture
 def connect(scratch, stack, monkeypatch):
     """Starts the two hosts. From then on, ssh reaches only the far one."""
 

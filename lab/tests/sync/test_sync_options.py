@@ -25,13 +25,6 @@ CHOICES = [
 ]  # fmt: skip
 
 
-@pytest.fixture
-def room(mount, monkeypatch):
-    room = mount("tmpfs")
-    monkeypatch.chdir(room)
-    return room
-
-
 @pytest.mark.parametrize("seed", range(3 * len(CHOICES)))
 def test_after_a_sync_cmp_with_its_options_agrees_and_the_next_has_nothing_to_do(room, seed):
     rng = random.Random(seed)

@@ -5,8 +5,9 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
+use offcopy_core::unstable::lock;
 use offcopy_core::{Cause, Change, Error, Event, Filter, Itemized, Operation, Report};
 use serde_json::{Map, Value};
 
@@ -19,10 +20,6 @@ use crate::quote::{harmless_json, quoted};
 pub struct Record {
     path: PathBuf,
     file: Mutex<io::Result<BufWriter<File>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> String {

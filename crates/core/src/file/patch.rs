@@ -1,5 +1,6 @@
 //! Turning an old version of a file into the new one, by writing only the blocks that differ.
 
+use super::far::check_running;
 use super::{Contents, Output};
 use super::{next_data, read_fully};
 use crate::engine::Engine;
@@ -31,10 +32,7 @@ pub(super) fn patch(
         let both = flow.buffers.take(buffer, 2 * flow.allowance(CHUNK.min(size - start)));
         let (new, before) = both.split_at_mut(both.len() / 2);
         let booking = flow.book(run, new.len() as u64);
-        run.pulse();
-        if run.is_stopped() {
-            return Err(source.entry().error(Operation::Read, Cause::Stopped));
-        }
+        check_running(run, source)?;
         if read_fully(source, new, start)? < new.len() {
             return Err(source.entry().error(Operation::Read, Cause::Changed));
         }

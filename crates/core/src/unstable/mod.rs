@@ -10,6 +10,8 @@ pub mod sys {
     pub use crate::sys::*;
 }
 
+pub use crate::lock::lock;
+
 /// Reading the lists that users save.
 pub mod lines {
     pub use crate::filter::{decode, entries};

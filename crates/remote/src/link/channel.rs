@@ -9,12 +9,12 @@ use std::sync::mpsc::TrySendError;
 use std::time::{Duration, Instant};
 
 use offcopy_core::Cancel;
+use offcopy_core::unstable::lock;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::gauge::Gauge;
 use super::state::{Patience, Shared, TICK};
-use crate::lock::lock;
 use crate::trouble::Trouble;
 use crate::wire::{Compressor, HEADER, Message, body_length, decode, encode, pack, unpack};
 

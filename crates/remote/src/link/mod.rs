@@ -17,11 +17,11 @@ use std::time::Duration;
 
 pub use channel::{read_exactly, read_one, write_one};
 pub use join::{join, listen};
+use offcopy_core::unstable::lock;
 use offcopy_core::{Cancel, Cause, Operation};
 pub use state::{Patience, TICK};
 use state::{Shared, Waiter};
 
-use crate::lock::lock;
 use crate::trouble::Trouble;
 use crate::wire::{Failure, Message, Reply, Request};
 

@@ -7,9 +7,9 @@ use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use offcopy_core::Cancel;
+use offcopy_core::unstable::lock;
 
 use super::window::{self, Window};
-use crate::lock::lock;
 use crate::trouble::Trouble;
 use crate::wire::{Failure, HEADER, LONGEST_FRAME, Message, Reply, encode};
 

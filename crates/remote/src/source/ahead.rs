@@ -4,9 +4,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
+use offcopy_core::unstable::lock;
+
 use super::budget::{Budget, Share};
 use crate::link::{Link, Pending};
-use crate::lock::lock;
 use crate::wire::{Data, LONGEST_READ, Reply, Request, Stat};
 
 /// The other host reads a bundle's files one after another, which on slow storage has to be soon done.

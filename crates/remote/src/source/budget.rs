@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use crate::lock::lock;
+use offcopy_core::unstable::lock;
 
 pub struct Budget {
     pub most: u64,

@@ -7,13 +7,13 @@ use std::sync::Mutex;
 
 use offcopy_core::Metadata;
 use offcopy_core::unstable::end::{Listing, Parent};
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::sys::Errno;
 use serde_bytes::Bytes;
 
 use super::ahead::{Ahead, SmallFile};
 use super::budget::{Budgets, Share};
 use crate::link::Link;
-use crate::lock::lock;
 use crate::wire::{Attributes, Entry, Failure, Message, SMALL_FILE};
 
 /// The most bytes of one listing: some twenty million entries.

@@ -19,10 +19,10 @@ use budget::Budgets;
 use dir::{Entries, FarDir, MOST_LISTED};
 use file::OpenFile;
 use offcopy_core::unstable::end::{At, Contents, FileId, Listing, Mention, Source, Xattrs};
+use offcopy_core::unstable::lock;
 use offcopy_core::{Cause, Error, Kind, Metadata, Operation};
 
 use crate::link::Link;
-use crate::lock::lock;
 use crate::names::Names;
 use crate::operands::Operands;
 use crate::wire::{Attributes, Failure, Name, Pinned, Reply, Request};

@@ -11,11 +11,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use offcopy_core::Cancel;
+use offcopy_core::unstable::lock;
 pub use shell::Host;
 use shell::{Route, Shell};
 
 use crate::link::{self, Link, Patience};
-use crate::lock::lock;
 use crate::near::{Connect, Connection};
 use crate::trouble::Trouble;
 use crate::wire::{Message, Order};

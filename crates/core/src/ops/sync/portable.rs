@@ -97,19 +97,7 @@ impl Portable for Syncer<'_, LocalEnd<'_>, LocalEnd<'_>> {
         self.state.began_empty.fetch_or(began_empty, Relaxed);
         let first = dirs.next().ok_or(Errno::INVAL)?;
         let Some(pair) = pair else {
-            let (holder, is_topmost, is_in_the_way, removed_any, listings, backups) =
-                Default::default();
-            let dir = known(first).into();
-            return Ok(Directory::Pruned(Pruned {
-                dir,
-                place,
-                holder,
-                is_topmost,
-                is_in_the_way,
-                removed_any,
-                listings,
-                backups,
-            }));
+            return Ok(Directory::Pruned(Pruned::new(known(first), place, None)));
         };
         let metadata = sys::stat(first.fd())?;
         let present = Index::of(&pair.present.iter().map(|name| (&**name, None)).collect());

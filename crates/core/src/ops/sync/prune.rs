@@ -160,19 +160,8 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             return Err(at.entry().error(Operation::Remove, Cause::OtherFilesystem));
         }
         let queue_limit = queue_limit(false, self.destination.is_remote(&opened));
-        let (is_topmost, is_in_the_way, removed_any, listings, backups) = Default::default();
         let place = place.join(name).with_rules(&self.options.filter, self.destination, &opened)?;
-        let (dir, holder) = (opened.into(), Some((Arc::clone(dir), name.into())));
-        let directory = Pruned {
-            dir,
-            place,
-            holder,
-            is_topmost,
-            is_in_the_way,
-            removed_any,
-            listings,
-            backups,
-        };
+        let directory = Pruned::new(opened, place, Some((Arc::clone(dir), name.into())));
         Ok(Visit::Descend { directory, queue_limit })
     }
 

@@ -173,6 +173,22 @@ pub(super) struct Pruned<D> {
     pub backups: OnceLock<D>,
 }
 
+impl<D> Pruned<D> {
+    pub fn new(dir: D, place: Place, holder: Option<(Arc<D>, CString)>) -> Self {
+        let (is_topmost, is_in_the_way, removed_any, listings, backups) = Default::default();
+        Self {
+            dir: dir.into(),
+            place,
+            holder,
+            is_topmost,
+            is_in_the_way,
+            removed_any,
+            listings,
+            backups,
+        }
+    }
+}
+
 /// The directory that holds an entry to back up.
 pub(super) struct Holder<'a, S, D> {
     pub path: &'a TreePath,
