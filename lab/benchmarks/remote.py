@@ -13,17 +13,9 @@ from typing import NamedTuple
 from labkit import trees
 from labkit.hosts import Hosts, two_hosts
 from labkit.storage import delayed, filesystem, run
-from labkit.study import Seconds, median, parse_arguments, show
+from labkit.study import Seconds, parse_arguments, show_with, take_turns
 
 TOOLS = {"offcopy": "offcopy sync", "rsync": "rsync -a", "rsync-zstd": "rsync -az --zc=zstd --zl=1"}
-
-
-def big_file(root: Path, rng: random.Random) -> None:
-    """No part of it repeats, so that nothing compresses."""
-    root.mkdir()
-    with open(root / "big.bin", "wb") as out:
-        for _ in range(512):
-            out.write(rng.randbytes(1 << 20))
 
 
 def edit(copy: Path) -> None:
@@ -47,18 +39,18 @@ class Case(NamedTuple):
 
 CASES = {
     "ssh-lan-tree": Case(trees.large_source_tree, 0.2),
-    "ssh-lan-big": Case(big_file, 0.2),
+    "ssh-lan-big": Case(trees.random_file, 0.2),
     "ssh-wan-tree": Case(trees.large_source_tree, 80),
-    "ssh-wan-big": Case(big_file, 80),
+    "ssh-wan-big": Case(trees.random_file, 80),
     "ssh-wan-pull": Case(trees.large_source_tree, 80, pulls=True),
     "ssh-wan-idle": Case(trees.large_source_tree, 80, before=lambda _: None),
-    "ssh-wan-edit": Case(big_file, 80, mbit=100, before=edit),
+    "ssh-wan-edit": Case(trees.random_file, 80, mbit=100, before=edit),
     "ssh-to-nas": Case(trees.source_tree, 10, far_storage_is_slow=True),
     "ssh-from-nas": Case(trees.source_tree, 10, pulls=True, far_storage_is_slow=True),
 }
 
 
-def time_once(hosts: Hosts, store: Path, case: Case, command: str) -> tuple[Seconds, Seconds]:
+def time_once(hosts: Hosts, store: Path, case: Case, tool: str) -> tuple[Seconds, Seconds]:
     """The seconds of one run or why it does not count, and the MiB that crossed the link."""
     source, copy = store / "source", store / "copy"
     if case.before:
@@ -70,7 +62,7 @@ def time_once(hosts: Hosts, store: Path, case: Case, command: str) -> tuple[Seco
             far = stack.enter_context(delayed(hosts.folder / "nas", store))
         ends = [f"far:{far}/source/", copy] if case.pulls else [f"{source}/", f"far:{far}/copy"]
         sent, start = hosts.traffic(), time.perf_counter()
-        done = subprocess.run([*command.split(), *map(str, ends)], env=hosts.environment)
+        done = subprocess.run([*TOOLS[tool].split(), *map(str, ends)], env=hosts.environment)
         seconds, mebibytes = time.perf_counter() - start, (hosts.traffic() - sent) / (1 << 20)
     is_wrong = subprocess.run(["diff", "-rq", source, copy], capture_output=True).returncode
     shutil.rmtree(copy, ignore_errors=True)
@@ -80,24 +72,14 @@ def time_once(hosts: Hosts, store: Path, case: Case, command: str) -> tuple[Seco
 def main() -> None:
     arguments = parse_arguments(__doc__, CASES, TOOLS)
     for name in arguments.cases:
-        case, tools = CASES[name], arguments.tools
+        case = CASES[name]
         with contextlib.ExitStack() as stack:
             work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             store = stack.enter_context(filesystem(work / "store", "tmpfs"))
             hosts = stack.enter_context(two_hosts(work, case.rtt_ms, case.mbit))
             case.build(store / "source", random.Random(1))
-            rounds = [
-                {tool: time_once(hosts, store, case, TOOLS[tool]) for tool in tools}
-                for _ in range(arguments.runs)
-            ]
-        seconds, traffic = (
-            {tool: median([it[tool][at] for it in rounds]) for tool in tools} for at in (0, 1)
-        )
-        show(name, seconds, arguments.json)
-        if not arguments.json:
-            print(
-                f"{'':15} MiB sent:", "  ".join(f"{tool} {sent}" for tool, sent in traffic.items())
-            )
+            figures = take_turns(arguments, time_once, hosts, store, case)
+        show_with(name, figures, "MiB sent", arguments.json)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,8 +21,8 @@ class Hosts:
     """Both see the same files. `ssh` reaches the far host, under any name, from any namespace."""
 
     folder: Path
-    near: str
-    far: str
+    near: str = f"offcopy-near-{os.getpid()}"
+    far: str = f"offcopy-far-{os.getpid()}"
 
     @property
     def ssh(self) -> Path:
@@ -61,13 +61,14 @@ def inside(namespace: str, *command: object) -> list[str]:
 
 
 @contextlib.contextmanager
-def service(command: list[str], is_ready: list[str]) -> Iterator[None]:
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+def service(
+    command: list[str], is_ready: list[str], env: Mapping[str, str] | None = None
+) -> Iterator[None]:
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet, env=env) as process:
         try:
             deadline = time.monotonic() + 30
-            while subprocess.run(
-                is_ready, capture_output=True, stdin=subprocess.DEVNULL
-            ).returncode:
+            while subprocess.run(is_ready, capture_output=True, stdin=quiet, env=env).returncode:
                 if time.monotonic() > deadline or process.poll() is not None:
                     raise RuntimeError(f"did not start: {command}")
                 time.sleep(0.05)
@@ -98,18 +99,25 @@ def configure(hosts: Hosts, far_path: str, settings: str) -> None:
 
 
 @contextlib.contextmanager
-def two_hosts(
-    folder: Path, rtt_ms: float = 0.2, mbit: int = 0, far_path: str = "", settings: str = ""
-) -> Iterator[Hosts]:
-    """`far_path` is the far host's PATH, if not ours. `settings` are for its sshd."""
-    hosts = Hosts(folder, *(f"offcopy-{side}-{os.getpid()}" for side in ("near", "far")))
-    configure(hosts, far_path or os.environ["PATH"], settings)
+def linked(hosts: Hosts, rtt_ms: float, mbit: int = 0) -> Iterator[Hosts]:
+    """The namespaces and the link alone."""
     with contextlib.ExitStack() as stack:
         for namespace in (hosts.near, hosts.far):
             run("ip", "netns", "add", namespace)
             stack.callback(run, "ip", "netns", "delete", namespace)
         link = ["laglink", hosts.near, hosts.far, str(rtt_ms), str(mbit)]
         stack.enter_context(service(link, inside(hosts.far, "ip", "route", "get", "10.78.0.1")))
+        yield hosts
+
+
+@contextlib.contextmanager
+def two_hosts(
+    folder: Path, rtt_ms: float = 0.2, mbit: int = 0, far_path: str = "", settings: str = ""
+) -> Iterator[Hosts]:
+    """`far_path` is the far host's PATH, if not ours. `settings` are for its sshd."""
+    hosts = Hosts(folder)
+    configure(hosts, far_path or os.environ["PATH"], settings)
+    with linked(hosts, rtt_ms, mbit), contextlib.ExitStack() as stack:
         sshd = inside(hosts.far, "/usr/sbin/sshd", "-D", "-f", folder / "sshd_config")
         stack.enter_context(service(sshd, [str(hosts.ssh), "far", "true"]))
         yield hosts

@@ -113,3 +113,24 @@ def show(case: str, medians: dict[str, Seconds], as_json: bool) -> None:
     ratio = f"  ratio {min(timed.values()) / own:.2f}" if own and timed else ""
     cells = "  ".join(f"{tool} {seconds}" for tool, seconds in medians.items())
     print(f"{case:15} {cells}{ratio}", flush=True)
+
+
+Medians = dict[str, Seconds]
+
+
+def take_turns(
+    arguments: argparse.Namespace, once: Callable[..., tuple[Seconds, Seconds]], *scene: object
+) -> tuple[Medians, Medians]:
+    """The medians of two figures, which `once` gives for the scene and a tool."""
+    rounds = [{tool: once(*scene, tool) for tool in arguments.tools} for _ in range(arguments.runs)]
+    first, second = (
+        {tool: median([it[tool][at] for it in rounds]) for tool in arguments.tools} for at in (0, 1)
+    )
+    return first, second
+
+
+def show_with(case: str, figures: tuple[Medians, Medians], second: str, as_json: bool) -> None:
+    """Prints a row of times, and one of the figures that `second` names."""
+    show(case, figures[0], as_json)
+    if not as_json:
+        print(f"{'':15} {second}:", "  ".join(f"{tool} {it}" for tool, it in figures[1].items()))

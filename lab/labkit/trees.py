@@ -48,6 +48,14 @@ def big_file(root: Path, rng: random.Random) -> None:
     numbered_blocks(root / "big.bin", rng, 512)
 
 
+def random_file(root: Path, rng: random.Random) -> None:
+    """As large as `big_file`, but no part of it repeats, so that nothing compresses."""
+    root.mkdir()
+    with open(root / "big.bin", "wb") as out:
+        for _ in range(512):
+            out.write(rng.randbytes(1 << 20))
+
+
 def empty_files(root: Path, files: int, folders: int) -> None:
     for folder in range(folders):
         (root / f"d{folder:04}").mkdir(parents=True)
@@ -66,3 +74,11 @@ def chain(root: Path, depth: int) -> Path:
             os.chdir("d")
             os.mknod("f")
     return root
+
+
+def write(name: str, data: bytes = b"data", time: int | None = None) -> None:
+    """Makes a file and its directories. `time` is in nanoseconds."""
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(data)
+    if time is not None:
+        os.utime(name, ns=(time, time))

@@ -46,17 +46,23 @@ need_conda() {
     micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "$@"
 }
 
+# need_program NAME [FLAG...]: compiles lab/NAME.c, unless that very source has been.
+need_program() {
+    local name=$1
+    shift
+    ! cmp -s "$REPO/lab/$name.c" "$LAB_CACHE/$name.c" || return 0
+    cc -O2 "$REPO/lab/$name.c" -o "$LAB_CACHE/bin/$name" "$@"
+    cp "$REPO/lab/$name.c" "$LAB_CACHE/$name.c"
+}
+
 # What every area needs: filesystems, the delayed filesystem, and the binary unless OFFCOPY names one.
 prepare() {
     ((EUID == 0)) || die "mounting filesystems takes root"
     need_apt gcc pkg-config fuse3 libfuse3-dev xfsprogs btrfs-progs e2fsprogs
     need_pip 'pytest==8.*'
     mkdir -p "$LAB_CACHE/bin"
-    if ! cmp -s "$REPO/lab/lagfs.c" "$LAB_CACHE/lagfs.c"; then
-        # shellcheck disable=SC2046 # The flags are separate words.
-        cc -O2 "$REPO/lab/lagfs.c" -o "$LAB_CACHE/bin/lagfs" $(pkg-config --cflags --libs fuse3)
-        cp "$REPO/lab/lagfs.c" "$LAB_CACHE/lagfs.c"
-    fi
+    # shellcheck disable=SC2046 # The flags are separate words.
+    need_program lagfs $(pkg-config --cflags --libs fuse3)
     if [[ -z ${OFFCOPY:-} ]]; then
         cargo build --release --locked --manifest-path "$REPO/Cargo.toml"
         OFFCOPY=${CARGO_TARGET_DIR:-$REPO/target}/release/offcopy

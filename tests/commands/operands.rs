@@ -13,7 +13,7 @@ fn a_far_operand_goes_to_the_remote_shell_and_nothing_is_made_here() {
             assert!(done.stderr.contains("nas': ssh to"), "{command} {operands}: {done:?}");
         }
         for (operands, why) in
-            [("a:/d b:/d", "only one operand"), ("s s3://b/d", "is written host:/path")]
+            [("a:/d b:/d", "only one operand"), ("s gs://b/d", "is written host:/path")]
         {
             let done = shell.run(&format!("offcopy {command} {operands}"));
             assert!(done.status == Some(status) && done.stderr.contains(why), "{done:?}");

@@ -10,10 +10,10 @@ use offcopy_core::{
 use offcopy_remote::{Connect, Names, Operands, Task};
 use serde_json::{Map, Value};
 
-use crate::Invocation;
 use crate::choices::{AttributeFlags, LinkFlags, TransferFlags};
 use crate::console::units::{count, parse_rate};
 use crate::console::{Console, Extra, kind_name, put_path};
+use crate::far::Ends;
 use crate::lists::{self, Rules};
 use crate::owners::Origin;
 use crate::remote::reach::Reach;
@@ -21,6 +21,7 @@ use crate::remote::terms::Terms;
 use crate::shared::Shared;
 use crate::sync::flags::Flags;
 use crate::sync::shown;
+use crate::{Invocation, bucket};
 
 /// The exit statuses of cmp(1).
 const DIFFERENT: u8 = 1;
@@ -65,6 +66,8 @@ struct Arguments {
     links: LinkFlags,
     #[command(flatten)]
     reach: Reach,
+    #[command(flatten)]
+    bucket: bucket::BucketFlags,
 }
 
 impl Arguments {
@@ -108,13 +111,23 @@ pub fn run(invocation: Invocation) -> u8 {
         Ok(arguments) => arguments,
         Err(status) => return status,
     };
-    let Ok(far) = invocation.far_operand(&[&arguments.a, &arguments.b]) else { return TROUBLE };
-    let (names, index) = (Names::default(), far.as_ref().map(|(index, _)| *index));
-    let origin = index
-        .map_or(Origin::Here, |index| [Origin::FarSource, Origin::FarCopy][index](names.clone()));
-    let prepared = arguments
-        .terms(index.unwrap_or(0))
-        .and_then(|terms| Ok((arguments.options(terms.filter(Filter::new())?, origin)?, terms)));
+    let Ok(ends) = invocation.ends([&arguments.a, &arguments.b]) else { return TROUBLE };
+    let names = Names::default();
+    let prepare = || {
+        let (index, origin) = match &ends {
+            Ends::Local => (0, Origin::Here),
+            Ends::Host(index, _) => {
+                (*index, [Origin::FarSource, Origin::FarCopy][*index](names.clone()))
+            }
+            #[cfg(feature = "bucket")]
+            Ends::Bucket(operands) => {
+                bucket::check_links(operands, &arguments.links).map(|()| (0, Origin::Here))?
+            }
+        };
+        let terms = arguments.terms(index)?;
+        Ok::<_, String>((arguments.options(terms.filter(Filter::new())?, origin)?, terms))
+    };
+    let prepared = prepare();
     let console = Console::new(&invocation, &arguments.shared);
     let Ok((options, terms)) = prepared.map_err(|message| console.complain(&message)) else {
         return TROUBLE;
@@ -126,9 +139,15 @@ pub fn run(invocation: Invocation) -> u8 {
     };
     let job = console.job().bandwidth(arguments.bwlimit.and_then(NonZeroU64::new));
     let job = job.on_event(&listener);
-    let compared = match far {
-        None => job.compare(&arguments.a, &arguments.b, &options),
-        Some((index, far)) => {
+    let compared = match ends {
+        #[cfg(feature = "bucket")]
+        Ends::Bucket(operands) => {
+            let settings =
+                arguments.bucket.settings(&Default::default(), arguments.reach.timeout());
+            offcopy_bucket::compare(&job, &operands, &settings, &options)
+        }
+        Ends::Local => job.compare(&arguments.a, &arguments.b, &options),
+        Ends::Host(index, far) => {
             let ssh = arguments.reach.ssh(&far.host, |notice| console.complain(notice));
             let Ok(ssh) = ssh.map_err(|message| console.complain(&message)) else { return TROUBLE };
             let (operands, local) = (Operands::One(far.path), [&arguments.b, &arguments.a][index]);

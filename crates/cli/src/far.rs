@@ -1,4 +1,5 @@
-//! Tells operands that name another host, such as `user@host:path`, from local names with a colon.
+//! Tells operands that name another host or a bucket, such as `user@host:path`, from local names
+//! with a colon.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -6,6 +7,8 @@ use std::path::Path;
 
 use offcopy_remote::Host;
 
+#[cfg(feature = "bucket")]
+use crate::bucket::{Operands, Url};
 use crate::quote::shell_word;
 
 /// A path on another host.
@@ -50,6 +53,42 @@ pub enum Place {
     /// With a warning, if the name is new and could have meant a host.
     Local(Option<String>),
     Far(Far),
+    #[cfg(feature = "bucket")]
+    Bucket(Url),
+}
+
+/// Where the two operands of a sync or a comparison are.
+pub enum Ends {
+    Local,
+    /// With the position of the one that is on another host.
+    Host(usize, Far),
+    #[cfg(feature = "bucket")]
+    Bucket(Operands),
+}
+
+impl Ends {
+    /// The error says why the second operand cannot go with the first.
+    #[cfg_attr(not(feature = "bucket"), expect(unused_variables))]
+    pub fn of(places: [Place; 2], [first, second]: [&Path; 2]) -> Result<Self, String> {
+        Ok(match places {
+            [Place::Local(_), Place::Local(_)] => Self::Local,
+            [Place::Far(far), Place::Local(_)] => Self::Host(0, far),
+            [Place::Local(_), Place::Far(far)] => Self::Host(1, far),
+            [Place::Far(_), Place::Far(_)] => {
+                return Err("it names another host, and only one operand may".into());
+            }
+            #[cfg(feature = "bucket")]
+            places => Self::Bucket(match places {
+                [Place::Local(_), Place::Bucket(url)] => Operands::Upload(first.into(), url),
+                [Place::Bucket(url), Place::Local(_)] => Operands::Download(url, second.into()),
+                [Place::Bucket(first), Place::Bucket(second)] => Operands::Between(first, second),
+                _ => return Err(
+                    "a bucket and another host cannot be the two ends; run offcopy on that host"
+                        .into(),
+                ),
+            }),
+        })
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -74,6 +113,12 @@ pub fn locate(operand: &Path) -> Result<Place, String> {
     match form(bytes) {
         Form::Local => Ok(Place::Local(None)),
         _ if exists() => Ok(Place::Local(None)),
+        #[cfg(feature = "bucket")]
+        _ if bytes.starts_with(b"s3://") => Ok(Place::Bucket(Url::parse(&bytes[5..])?)),
+        #[cfg(not(feature = "bucket"))]
+        _ if bytes.starts_with(b"s3://") => {
+            Err("this offcopy was built without the feature for buckets".into())
+        }
         Form::Far => {
             let is_url =
                 |far: &Far| far.host.user.is_none() && far.path.as_bytes().starts_with(b"//");
@@ -160,7 +205,7 @@ mod tests {
             ("ssh://[::1]/~/a", "[::1]:~/a None"),
             ("ssh://nas:99999/a", "refused"),
             ("ssh://-oX/a", "refused"),
-            ("s3://bucket/a", "refused"),
+            ("gs://bucket/a", "refused"),
         ];
         cases.iter().for_each(|(operand, wanted)| assert_eq!(read(operand), *wanted));
     }

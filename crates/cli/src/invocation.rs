@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use offcopy_team::{Payload, Team};
 
 use crate::describe::describe_io;
-use crate::far::{Far, Place};
+use crate::far::{Ends, Place};
 use crate::lists::{self, ReadList};
 use crate::quote::quoted;
 use crate::{far, stdio, suggestions};
@@ -47,33 +47,29 @@ impl Invocation {
         parsed.map_err(|error| explain(&suggestions::mend(error, advise)))
     }
 
-    /// Finds the one operand that is on another host, if any, and its position. It prints any
-    /// warnings. The error means that it has also said why the operands cannot be used.
-    pub fn far_operand(&self, operands: &[&Path]) -> Result<Option<(usize, Far)>, ()> {
-        let say = |text: &str| stdio::say(&format!("{}: {text}\n", self.program));
-        let mut found = None;
+    /// Finds out where the operands are, and prints any warnings. The error means that it has also
+    /// said why they cannot be used.
+    pub fn ends(&self, operands: [&Path; 2]) -> Result<Ends, ()> {
         // The leader decides for all ranks.
-        for (index, operand) in operands.iter().enumerate().filter(|_| !self.follows()) {
-            let refuse = |why: &str| say(&format!("cannot use {}: {why}", quoted(operand)));
-            match far::locate(operand).map_err(|why| refuse(&why))? {
-                Place::Local(warning) => {
-                    warning.iter().for_each(|text| say(&format!("warning: {text}")))
-                }
-                Place::Far(far) if found.is_none() && self.rank.is_none() => {
-                    found = Some((index, far))
-                }
-                Place::Far(_) => {
-                    let limit = if found.is_some() {
-                        "only one operand may"
-                    } else {
-                        "ranks cannot reach one"
-                    };
-                    refuse(&format!("it names another host, and {limit}"));
-                    return Err(());
-                }
-            }
+        if self.follows() {
+            return Ok(Ends::Local);
         }
-        Ok(found)
+        let say = |text: &str| stdio::say(&format!("{}: {text}\n", self.program));
+        let refuse =
+            |operand: &Path, why: &str| say(&format!("cannot use {}: {why}", quoted(operand)));
+        let locate = |operand| match far::locate(operand).map_err(|why| refuse(operand, &why))? {
+            Place::Local(warning) => {
+                warning.iter().for_each(|text| say(&format!("warning: {text}")));
+                Ok(Place::Local(None))
+            }
+            place if self.rank.is_none() => Ok(place),
+            _ => {
+                refuse(operand, "it names another host or a bucket, and ranks cannot reach one");
+                Err(())
+            }
+        };
+        Ends::of([locate(operands[0])?, locate(operands[1])?], operands)
+            .map_err(|why| refuse(operands[1], &why))
     }
 }
 

@@ -3,6 +3,7 @@
 //! The command line is the supported interface. This Rust API serves offcopy's own binaries and
 //! may change in any release.
 
+mod bucket;
 mod cat;
 mod choices;
 mod cmp;
@@ -45,7 +46,7 @@ use std::path::Path;
 pub(crate) use invocation::{FAILURE, Invocation, MISUSE, explain};
 pub use remote::reach::allow_upload;
 pub use stdio::keep_stdout_closed;
-pub use sync::far::sync_far;
+pub use sync::work::sync;
 
 struct Command {
     /// The words after `offcopy` that choose it.

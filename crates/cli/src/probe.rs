@@ -1,13 +1,13 @@
 //! `offcopy probe`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
 use offcopy_core::{Cause, ProbeOptions, Report};
 use offcopy_remote::{Connect, Task};
 
 use crate::console::{Console, Extra, describe};
-use crate::far::Far;
+use crate::far::{Ends, Far};
 use crate::findings::{far_table, table, to_json};
 use crate::remote::reach::Reach;
 use crate::remote::terms::Terms;
@@ -44,11 +44,21 @@ pub fn run(invocation: Invocation) -> u8 {
         Ok(arguments) => arguments,
         Err(status) => return status,
     };
-    let operands: Vec<&Path> =
-        [Some(&*arguments.src), arguments.dst.as_deref()].into_iter().flatten().collect();
-    let Ok(far) = invocation.far_operand(&operands) else { return FAILURE };
+    let Ok(ends) =
+        invocation.ends([&arguments.src, arguments.dst.as_deref().unwrap_or(".".as_ref())])
+    else {
+        return FAILURE;
+    };
     let console = Console::new(&invocation, &Shared::default());
-    if let Some(far) = far {
+    #[cfg(feature = "bucket")]
+    if let Ends::Bucket(_) = ends {
+        console.complain(
+            "a bucket cannot be probed; it keeps times, modes, owners and symbolic links",
+        );
+        return FAILURE;
+    }
+    if let Ends::Host(index, far) = ends {
+        let far = (index, far);
         let probed =
             probe_far(&console, &arguments, far).map_err(|message| console.complain(&message));
         return console

@@ -68,6 +68,22 @@ pub struct Metadata {
     pub modified: Timestamp,
     /// When its contents or attributes last changed.
     pub changed: Timestamp,
+    /// The attributes that are only defaults, because the storage has no record of them.
+    #[doc(hidden)]
+    pub unknown: Unknown,
+}
+
+/// Which attributes an entry has no record of, as an object that any client has uploaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Unknown {
+    /// Its permission bits.
+    pub mode: bool,
+    /// Its owner.
+    pub uid: bool,
+    /// Its group.
+    pub gid: bool,
+    /// Its time of modification.
+    pub modified: bool,
 }
 
 impl Metadata {

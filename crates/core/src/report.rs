@@ -68,6 +68,8 @@ pub enum Stop {
     Full,
     /// Its policy answered an error with [`OnError::Stop`](crate::OnError::Stop).
     Policy,
+    /// A bucket could no longer be reached, or no longer accepted the credentials.
+    Unreachable,
 }
 
 /// The outcome of a job.

@@ -38,17 +38,19 @@ def _paths(paths: Iterable[AnyPath], argument: str) -> list[str]:
     return [native_path(path) for path in paths]
 
 
-def _locate(operand: AnyPath, may_be_far: bool) -> tuple[str, bool]:
-    """The text of an operand, and whether it names another host."""
+def _locate(operand: AnyPath, *allowed: str) -> tuple[str, str]:
+    """The text of an operand and its place, which must be local or one of those `allowed`."""
     path = native_path(operand)
-    is_far, refusal, warning = _native.locate(path)
-    if is_far and not may_be_far:
+    place, refusal, warning = _native.locate(path)
+    if place == "host" and place not in allowed:
         refusal = "it names another host, which only one operand of sync may"
+    if place == "bucket" and place not in allowed:
+        refusal = "it names a bucket, which only sync takes, and not with another host"
     if refusal:
         raise OSError(errno.EREMOTE, refusal, os.fspath(operand))
     if warning:
         warnings.warn(warning, stacklevel=3)
-    return path, is_far
+    return path, place
 
 
 def _flags(**given: object) -> list[str]:
@@ -95,37 +97,36 @@ def sync(
     rsh: str | None = None,
     remote_path: str | None = None,
     timeout: int | None = None,
+    endpoint_url: str | None = None,
+    profile: str | None = None,
+    region: str | None = None,
+    options: Iterable[str] = (),
 ) -> SyncReport:
     """Make `dst` equal to `src`, as `offcopy sync` does with the options of these names.
 
     Patterns follow rsync's rules, and `include` goes before `exclude`. `only` lists paths below
     `src`, each taken with its contents. `bwlimit` is in bytes per second. What `dst` cannot keep at
     all is listed in the report's `notices`. One operand may be on another host that has offcopy,
-    such as `"nas:/backup"`.
+    such as `"nas:/backup"`; or either or both in a bucket, such as `"s3://bucket/prefix"`.
+    `options` takes the command's other flags, such as `["--link-dest=../monday", "--update"]`.
 
     Raises an `OSError` if nothing could be done, and `IncompleteError` if some entries failed.
     """
     control = Control(jobs, progress, mounts)
-    source, is_pull = _locate(src, True)
-    destination, is_push = _locate(dst, not is_pull)
+    source, place = _locate(src, "host", "bucket")
+    destination, _ = _locate(
+        dst, *{"local": ("host", "bucket"), "bucket": ("bucket",)}.get(place, ())
+    )
+    switches = {"delete": delete, "checksum": checksum, "dry_run": dry_run, "verify": verify}
+    switches |= {"one_file_system": one_file_system, "fsync": fsync, "recursive": only is not None}
+    flags = _flags(**{name: bool(value) for name, value in switches.items()})
+    flags += _flags(max_delete=max_delete if delete else None, jobs=jobs, mounts=mounts)
+    flags += _flags(rsh=rsh, remote_path=remote_path, timeout=timeout)
+    flags += _flags(endpoint_url=endpoint_url, profile=profile, region=region)
     patterns, paths = _patterns(include, exclude), None if only is None else _paths(only, "only")
-    how: dict[str, object] = {
-        "delete": bool(delete),
-        "checksum": bool(checksum),
-        "dry_run": bool(dry_run),
-        "one_file_system": bool(one_file_system),
-        "verify": bool(verify),
-        "fsync": bool(fsync),
-    }
-    if is_pull or is_push:
-        flags = _flags(**how, max_delete=max_delete if delete else None, recursive=True)
-        flags += _flags(bwlimit=f"{bwlimit}B" if bwlimit else None, jobs=jobs, mounts=mounts)
-        flags += _flags(rsh=rsh, remote_path=remote_path, timeout=timeout)
-        flags += [f"--{'include' if includes else 'exclude'}={it}" for includes, it in patterns]
-        outcome = _native.sync_far(([source, destination], int(is_push)), flags, paths, control)
-    else:
-        how.update(max_delete=max_delete, patterns=patterns, only=paths, bwlimit=bwlimit or None)
-        outcome = _native.sync(source, destination, how, control)
+    flags += [f"--{'include' if includes else 'exclude'}={it}" for includes, it in patterns]
+    flags += _paths(options, "options")
+    outcome = _native.sync([source, destination], flags, paths, bwlimit or None, control)
     notices = tuple(Notice(*fields) for fields in control.take_notices())
     counts = *_counts(outcome["progress"]), *outcome["changes"], outcome["mounts"], notices
     report = SyncReport(*counts)
@@ -146,7 +147,7 @@ def compare(
 
     The report is true if they are equal. Patterns and errors are those of `sync`.
     """
-    control, pair = Control(jobs, progress), (_locate(a, False)[0], _locate(b, False)[0])
+    control, pair = Control(jobs, progress), (_locate(a)[0], _locate(b)[0])
     outcome = _native.compare(pair, bool(metadata), _patterns(include, exclude), control)
     differences = [Difference(*fields) for fields in outcome["differences"]]
     report = CompareReport(*_counts(outcome["progress"]), differences, outcome["difference_count"])
@@ -178,8 +179,8 @@ def probe(src: AnyPath, dst: AnyPath | None = None, *, read_only: bool = False) 
 
     It makes scratch files and removes them; with `read_only`, none in the source.
     """
-    first = _locate(src, False)[0]
-    paths = first, first if dst is None else _locate(dst, False)[0]
+    first = _locate(src)[0]
+    paths = first, first if dst is None else _locate(dst)[0]
     outcome = _native.probe(*paths, bool(read_only), Control(None, None))
     if "error" in outcome:
         raise os_error(outcome["error"], src)

@@ -15,7 +15,7 @@ mod _native {
 
     use offcopy_core::{
         CompareOptions, ConcatOptions, Error, Filter, MoveOptions, OnError, Policy, ProbeOptions,
-        RemoveOptions, Selection, SyncOptions,
+        RemoveOptions,
     };
     use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
@@ -41,13 +41,15 @@ mod _native {
         py.detach(|| offcopy_cli::main(arguments))
     }
 
-    /// Whether this operand is on another host, why it cannot be used, and a warning about it.
+    /// Whether this operand is `local`, on a `host` or in a `bucket`; why it cannot be used; and a
+    /// warning about it.
     #[pyfunction]
-    fn locate(py: Python<'_>, operand: PathBuf) -> (bool, Option<String>, Option<String>) {
+    fn locate(py: Python<'_>, operand: PathBuf) -> (&'static str, Option<String>, Option<String>) {
         match py.detach(|| far::locate(&operand)) {
-            Ok(Place::Local(warning)) => (false, None, warning),
-            Ok(Place::Far(_)) => (true, None, None),
-            Err(why) => (false, Some(why), None),
+            Ok(Place::Local(warning)) => ("local", None, warning),
+            Ok(Place::Far(_)) => ("host", None, None),
+            Ok(Place::Bucket(_)) => ("bucket", None, None),
+            Err(why) => ("local", Some(why), None),
         }
     }
 
@@ -98,55 +100,19 @@ mod _native {
         patterns.into_iter().try_fold(Filter::new(), add).map_err(invalid)
     }
 
-    #[derive(FromPyObject)]
-    #[pyo3(from_item_all)]
-    struct SyncSettings {
-        checksum: bool,
-        delete: bool,
-        max_delete: Option<u64>,
-        dry_run: bool,
-        verify: bool,
-        fsync: bool,
-        one_file_system: bool,
-        bwlimit: Option<NonZeroU64>,
-        patterns: Patterns,
-        only: Option<Vec<PathBuf>>,
-    }
-
+    /// `flags` are those of the command.
     #[pyfunction]
-    fn sync(src: PathBuf, dst: PathBuf, how: SyncSettings, control: Control<'_>) -> Outcome<'_> {
-        let only = how.only.map(Selection::new).transpose().map_err(invalid)?;
-        let options = SyncOptions::new()
-            .checksum(how.checksum)
-            .delete(how.delete)
-            .max_delete(how.max_delete)
-            .dry_run(how.dry_run)
-            .verify(how.verify)
-            .durable(how.fsync)
-            .one_file_system(how.one_file_system)
-            .filter(filter(how.patterns)?)
-            .only(only.map(|only| only.recursive(true)));
-        let synced = bridge::run(&control, |job, _| {
-            job.clone().bandwidth(how.bwlimit).sync(src, dst, &options)
-        })?;
-        values::sync_report(control.py(), &synced)
-    }
-
-    /// A sync with the operand at `index` on another host. `flags` are those of the command.
-    #[pyfunction]
-    fn sync_far(
-        ends: ([PathBuf; 2], usize),
+    fn sync(
+        operands: [PathBuf; 2],
         flags: Vec<OsString>,
         only: Option<Vec<OsString>>,
+        bwlimit: Option<NonZeroU64>,
         control: Control<'_>,
     ) -> Outcome<'_> {
-        let (operands, index) = ends;
-        let Ok(Place::Far(far)) = far::locate(&operands[index]) else {
-            return Err(PyValueError::new_err("the operand names no other host"));
-        };
-        let ends = (index, &far, &*operands[1 - index]);
-        let synced =
-            bridge::run(&control, |job, _| offcopy_cli::sync_far(job, &flags, ends, only))?;
+        let operands = operands.each_ref().map(PathBuf::as_path);
+        let synced = bridge::run(&control, |job, _| {
+            offcopy_cli::sync(&job.clone().bandwidth(bwlimit), &flags, operands, only)
+        })?;
         values::sync_report(control.py(), &synced.map_err(PyValueError::new_err)?)
     }
 

@@ -102,7 +102,7 @@ def test_a_long_path_gets_more_channels_and_one_is_enough(connect, room, ends):
 
 
 def test_memory_stays_small_at_both_ends(hosts, room, ends):
-    """SYNC_FILES=1000000 gives the figures of the manual, and is still over the limit."""
+    """SYNC_FILES=1000000 gives the figures of the manual."""
     run("mount", "-o", "remount,nr_inodes=0", room)
     trees.empty_files(room / "source", FILES, 1000)
     far = f"--remote-path=/usr/bin/time -a -f%M -o {room}/peaks offcopy"

@@ -44,8 +44,7 @@ def test_each_cause_is_named_in_one_line(hosts, room, source, mount):
     (folder / "home/.bashrc").unlink()
 
     Path("large").write_bytes(random.randbytes(4 << 20))
-    full = offcopy("sync", "large", f"far:{mount('tmpfs', '1M')}/large")
-    assert full.returncode == 1 and "No space left" in full.stderr.splitlines()[0]
+    assert "No space left" in complaint("large", f"far:{mount('tmpfs', '1M')}/large")
 
     (folder / "authorized_keys").write_text("")
     assert "Permission denied (publickey)" in complaint(*ends)

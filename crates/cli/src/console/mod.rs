@@ -141,7 +141,7 @@ impl Console {
             Event::Progress(progress) => self.progress(progress),
             Event::Failed(error) => self.complain(&describe(error)),
             Event::Notice(notice) => {
-                let path = if notice.kind() == GREW {
+                let path = if [GREW, "keys", "checksums", "cache"].contains(&notice.kind()) {
                     format!(": {}", quoted(notice.path()))
                 } else {
                     "".into()

@@ -18,6 +18,7 @@ pub fn stop_message(report: &Report) -> Option<String> {
         (Stop::Full, true) => Some(format!(
             "stopped after {done} because the destination is full; {bound}{left} left"
         )),
+        (Stop::Unreachable, true) => Some(format!("stopped after {done}; {bound}{left} left")),
         (Stop::Cancelled, true) => Some(format!("interrupted after {done}; {bound}{left} left")),
         (Stop::Cancelled, false) => Some("interrupted".into()),
         _ => None,
@@ -78,7 +79,11 @@ pub fn json(report: &Report) -> Map<String, Value> {
     put("errors", report.errors.iter().map(error_json).collect());
     put("error_count", report.error_count.into());
     if let Some(stop) = report.stopped {
-        let reason = if stop == Stop::Full { "full" } else { "interrupted" };
+        let reason = match stop {
+            Stop::Full => "full",
+            Stop::Unreachable => "unreachable",
+            _ => "interrupted",
+        };
         let (left, exact) = (progress.entries_left, progress.total_known);
         put("stopped", json!({ "reason": reason, "entries_left": left, "exact": exact }));
     }

@@ -32,12 +32,19 @@ pub struct Reach {
     /// Do not send this program to a host that has no offcopy
     #[arg(long)]
     pub no_upload: bool,
-    /// Give up a connection that is silent for so long; 0 for never [default: 60]
+    /// Give up a connection, also to a bucket, that is silent for so long; 0 for never [default: 60]
     #[arg(long, value_name = "SECONDS")]
     pub timeout: Option<u64>,
 }
 
 impl Reach {
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(match self.timeout.unwrap_or(DEFAULT_TIMEOUT) {
+            0 => u32::MAX.into(),
+            seconds => seconds.clamp(SHORTEST_TIMEOUT, u32::MAX.into()),
+        })
+    }
+
     /// `say` gets the notice that the binary was sent. The error is a message.
     pub fn ssh<'a>(&self, host: &Host, say: impl Fn(&str) + 'a) -> Result<Ssh<'a>, String> {
         let from_environment = || std::env::var_os("RSYNC_RSH").filter(|it| !it.is_empty());
@@ -53,10 +60,7 @@ impl Reach {
             upload: (IS_OWN_BINARY.load(Relaxed) && !self.no_upload)
                 .then(|| "/proc/self/exe".into()),
             needs_no_helper: false,
-            timeout: Duration::from_secs(match self.timeout.unwrap_or(DEFAULT_TIMEOUT) {
-                0 => u32::MAX.into(),
-                seconds => seconds.clamp(SHORTEST_TIMEOUT, u32::MAX.into()),
-            }),
+            timeout: self.timeout(),
             on_upload: Box::new(move || say(&crate::quote::harmless(&notice))),
         })
     }

@@ -3,8 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::Parser;
-use offcopy_core::{Filter, Job, Selection, SyncReport};
+use offcopy_core::{Filter, Selection};
 use offcopy_remote::{Operands, Tree};
 
 use super::flags::Flags;
@@ -44,22 +43,4 @@ pub fn prepare(
         }
     };
     Transfer::new(way, (sources, destination), &terms, protection)
-}
-
-/// Such a sync for the Python module, with `words` as its flags. The error is a message.
-pub fn sync_far(
-    job: &Job<'_>,
-    words: &[OsString],
-    (index, far, local): (usize, &Far, &Path),
-    only: Option<Vec<OsString>>,
-) -> Result<SyncReport, String> {
-    #[derive(Parser)]
-    #[command(no_binary_name = true)]
-    struct Words {
-        #[command(flatten)]
-        flags: Flags,
-    }
-    let Words { flags } = Words::try_parse_from(words).map_err(|error| error.to_string())?;
-    let transfer = prepare(&flags, (index, far), local, only)?;
-    Ok(transfer.run(&flags.limit(job.clone()), &flags.reach.ssh(&far.host, |_| ())?).report)
 }

@@ -12,6 +12,7 @@ use offcopy_core::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::bucket::{BucketFlags, StorageFlags};
 use crate::choices::{AttributeFlags, LinkFlags, TransferFlags};
 use crate::console::units::parse_rate;
 use crate::lists::Rules;
@@ -86,6 +87,12 @@ pub struct Flags {
     #[command(flatten)]
     #[serde(skip)]
     pub reach: Reach,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub bucket: BucketFlags,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub storage: StorageFlags,
 }
 
 #[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
@@ -183,6 +190,14 @@ fn choose<T: Copy>(when: &str, choices: [T; 3]) -> T {
 }
 
 impl Flags {
+    /// With what one flag of `offcopy sync` implies for another.
+    pub fn settled(mut self) -> Self {
+        // Otherwise every file would look changed to the next run.
+        self.checksum |=
+            self.attributes.no_times && !self.transfer.size_only && !self.transfer.ignore_times;
+        self
+    }
+
     /// The error is a message.
     pub fn options(&self, filter: Filter, origin: Origin) -> Result<SyncOptions, String> {
         let Self { deleting, keeping, .. } = self;

@@ -1,27 +1,27 @@
 //! `offcopy sync`.
 
-pub mod far;
+mod far;
 pub mod flags;
 pub mod plan;
 pub mod records;
 mod trap;
 pub mod warnings;
+pub mod work;
 
 use std::path::{Path, PathBuf};
 
 use clap::{CommandFactory, Parser};
 use flags::Flags;
-use offcopy_core::{Event, Filter, Kind, SyncOptions, SyncReport};
-use records::{Records, protecting, verb};
+use offcopy_core::{Event, Kind, SyncReport};
+use records::{Records, verb};
 use serde_json::json;
 use warnings::Warnings;
+use work::{Wanted, Work};
 
 use crate::console::units::count;
 use crate::console::{Console, Extra};
-use crate::lists::ReadList;
-use crate::owners::Origin;
+use crate::far::Ends;
 use crate::quote::quoted_if_needed;
-use crate::remote::transfer::Transfer;
 use crate::{FAILURE, Invocation, MISUSE};
 
 /// Make DST equal to SRC, copying only what differs
@@ -32,31 +32,12 @@ use crate::{FAILURE, Invocation, MISUSE};
 #[derive(Parser)]
 #[command(args_override_self = true, mut_arg("prune_empty_dirs", |flag| flag.short('m')))]
 struct Arguments {
-    /// A directory or a file; one operand may be on another host, as host:/path or user@host:path
+    /// A directory or a file, here, on another host (user@host:path) or in a bucket (s3://bucket/prefix)
     src: PathBuf,
     /// Its copy, which is created if it does not exist
     dst: PathBuf,
     #[command(flatten)]
     flags: Flags,
-}
-
-enum Work {
-    /// With the filter that protects entries from deletion.
-    Local(SyncOptions, Filter),
-    Far(Transfer),
-}
-
-impl Arguments {
-    fn locally(&self, read: ReadList<'_>, has_ranks: bool) -> Result<Work, String> {
-        let Flags { rules, records, deleting, .. } = &self.flags;
-        let filter = rules.filter(protecting(records.paths(), &self.dst)?, read)?;
-        if let Some(flag) = self.flags.for_one_process(&filter).filter(|_| has_ranks) {
-            return Err(format!("{flag} cannot be used across ranks"));
-        }
-        let options =
-            self.flags.options(filter.clone(), Origin::Here)?.only(rules.selection(read)?);
-        Ok(Work::Local(options, if deleting.delete_excluded { Filter::new() } else { filter }))
-    }
 }
 
 pub fn define() -> clap::Command {
@@ -70,42 +51,30 @@ pub fn run(invocation: Invocation, is_rsync_option: fn(&str) -> bool) -> u8 {
                       which a slash after SRC matters";
         is_rsync_option(flag).then(|| advice.into())
     };
-    let mut arguments: Arguments = match invocation.parse_advising(define(), &advise) {
+    let Arguments { src, dst, flags } = match invocation.parse_advising(define(), &advise) {
         Ok(arguments) => arguments,
         Err(status) => return status,
     };
-    let Flags { checksum, transfer, attributes, .. } = &mut arguments.flags;
-    // Otherwise every file would look changed to the next run.
-    *checksum |= attributes.no_times && !transfer.size_only && !transfer.ignore_times;
-    let (Arguments { src, dst, flags }, has_ranks) = (&arguments, invocation.rank.is_some());
-    let Ok(far) = invocation.far_operand(&[src, dst]) else { return FAILURE };
+    let (flags, has_ranks) = (&flags.settled(), invocation.rank.is_some());
+    let wanted = Wanted { flags, operands: [&src, &dst], only: None };
+    let Ok(ends) = invocation.ends(wanted.operands) else { return FAILURE };
     // Before the console, which would keep Ctrl-C from ending a wait for standard input.
-    let work = match &far {
-        None => invocation.with_lists(|read| arguments.locally(read, has_ranks)),
-        Some((index, far)) => {
-            far::prepare(flags, (*index, far), [dst, src][*index], None).map(Work::Far)
-        }
-    };
+    let work = invocation.with_lists(|read| wanted.prepare(&ends, read, has_ranks));
     let console = Console::new(&invocation, &flags.shared);
-    let ssh =
-        far.as_ref().map(|(_, far)| flags.reach.ssh(&far.host, |notice| console.complain(notice)));
-    let Ok((work, ssh)) = work
-        .and_then(|work| Ok((work, ssh.transpose()?)))
-        .map_err(|message| console.complain(&message))
-    else {
-        return MISUSE;
-    };
+    let Ok(work) = work.map_err(|message| console.complain(&message)) else { return MISUSE };
     let protection = if let Work::Local(_, protection) = &work { Some(protection) } else { None };
     if flags.deleting.mirrors()
         && flags.rules.files_from.is_none()
         && !invocation.follows()
-        && !trap::confirm(&console, [src, dst], protection, !flags.dry_run && !has_ranks)
+        && !trap::confirm(&console, wanted.operands, protection, !flags.dry_run && !has_ranks)
     {
         console.complain("nothing was changed");
         return FAILURE;
     }
     let mut tops = vec![src.clone(), dst.clone()];
-    far.iter().for_each(|(index, far)| tops[*index] = far.shown());
+    if let Ends::Host(index, far) = &ends {
+        tops[*index] = far.shown();
+    }
     let records = Records::open(&flags.records, tops, flags.rules.from0);
     let Ok(records) = records.map_err(|message| console.complain(&message)) else { return FAILURE };
     let lists_changes = flags.verbose || flags.dry_run && !flags.shared.json;
@@ -126,15 +95,7 @@ pub fn run(invocation: Invocation, is_rsync_option: fn(&str) -> bool) -> u8 {
         }
     };
     let job = console.enlist(flags.limit(console.job()).on_event(&listener));
-    let (mut synced, free) = match (&work, &ssh) {
-        (Work::Local(options, _), _) => {
-            (job.sync(src, dst, options), flags.dry_run.then(|| plan::free_space(dst)).flatten())
-        }
-        (Work::Far(transfer), ssh) => {
-            let synced = transfer.run(&job, ssh.as_ref().expect("a far operand has a host"));
-            (synced.report, synced.free)
-        }
-    };
+    let (mut synced, free) = wanted.run(&work, &job, |notice| console.complain(notice));
     add_up(&console, &mut synced);
     let mut extra = summary(&synced, warnings.finish(&console, !invocation.follows()));
     if flags.dry_run && !invocation.follows() && synced.report.stopped.is_none() {

@@ -85,6 +85,11 @@ pub trait Destination: Source {
     /// Whether the storage at this entry, which need not exist, has `feature`.
     fn keeps(&self, at: At<'_, Self::Dir>, feature: Feature) -> bool;
 
+    /// Whether anything in it could have two names. If not, no method for hard links is called.
+    fn has_links(&self) -> bool {
+        true
+    }
+
     /// Whether one file there can have this many names.
     fn allows_links(&self, at: At<'_, Self::Dir>, names: u64) -> bool;
 
@@ -119,6 +124,11 @@ pub trait Destination: Source {
         attributes: &Attributes,
         turn: &mut Turn<'_>,
     ) -> Result<Option<(Self::Dir, Metadata)>>;
+
+    /// Whether `dir` has attributes of its own. The top of a bucket has none.
+    fn holds_attributes(&self, _dir: &Self::Dir) -> bool {
+        true
+    }
 
     /// Whether `dir` is new, or names in it have been changed.
     fn has_changed(&self, dir: &Self::Dir) -> bool;

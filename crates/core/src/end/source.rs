@@ -101,6 +101,18 @@ pub trait Source: Sync {
     /// Removes anything but a directory, if `is_copied` accepts its very latest metadata.
     fn consume(&self, at: At<'_, Self::Dir>, is_copied: &dyn Fn(&Metadata) -> bool) -> Result<()>;
 
+    /// Whether [`Self::metadata`] gives only what the listing of a bucket does. The size is then
+    /// right, and a file may turn out to be a symbolic link when it is read.
+    fn lists_no_attributes(&self) -> bool {
+        false
+    }
+
+    /// All the metadata of an entry of which [`Self::metadata`] has given `listed`. That may take a
+    /// request, and find it gone.
+    fn examine(&self, _at: At<'_, Self::Dir>, listed: Metadata) -> Result<Option<Metadata>> {
+        Ok(Some(listed))
+    }
+
     // The rest matters only to a source that is put together from lists of paths, or is far away.
 
     /// The paths of the directories that make up `dir`.

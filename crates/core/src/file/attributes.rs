@@ -10,7 +10,7 @@ use super::{InitialMode, Keep, Preserve};
 use crate::dir::LocalEntry;
 use crate::error::{Error, Operation};
 use crate::feature::Feature;
-use crate::metadata::{Kind, Metadata};
+use crate::metadata::{Kind, Metadata, Unknown};
 use crate::policy::Event;
 use crate::run::{Run, means_full};
 use crate::sys::{self, Errno, Inode};
@@ -127,6 +127,18 @@ impl Subject<'_> {
 }
 
 impl Attributes {
+    /// The metadata for a destination that merely records it. What is not to be kept is unknown.
+    pub fn to_record(&self) -> Metadata {
+        let Preserve { mode, owner, times, skips_user, skips_group, .. } = self.preserve;
+        let unknown = Unknown {
+            mode: mode == Keep::No,
+            uid: owner == Keep::No || skips_user,
+            gid: owner == Keep::No || skips_group,
+            modified: times == Keep::No,
+        };
+        Metadata { unknown, ..self.metadata }
+    }
+
     /// Sets them all. Failures are reported here; returns whether none counted.
     pub(crate) fn apply(&self, run: &Run<'_>, to: Subject<'_>) -> bool {
         self.apply_all_but_times(run, to, None) & self.apply_times(run, to)

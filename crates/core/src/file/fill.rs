@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicU64;
 
 use super::contents::stream;
+use super::download::{WORTH_SCATTERING, download};
 use super::patch::patch;
 use super::receiver::Receiver;
 use super::{Contents, Input, Output, Scratch, Target};
@@ -43,12 +44,20 @@ impl Filler<'_> {
         let Metadata { size, allocated, .. } = *source.metadata();
         let may_leave_gaps = match self.data.sparse {
             Sparse::Never => false,
-            Sparse::Auto => size > BLOCK && allocated < size,
+            // An object has no map of holes, so its zeros are taken for them.
+            Sparse::Auto => size > BLOCK && (allocated < size || source.object().is_some()),
             _ => true,
         };
+        let has = |feature| target.mount_has(self.engine, feature);
+        if let Some(object) = source.object()
+            && size > WORTH_SCATTERING
+            && has(Feature::RandomWrites)
+            && output.entry.final_name.is_some()
+        {
+            return download(self.engine, (object, size), (output, self.data), &0.into());
+        }
         // Only a file with gaps is worth the trial. Any other is written in order as it is.
-        let seeks = output.is_regular()
-            && (!may_leave_gaps || target.mount_has(self.engine, Feature::RandomWrites));
+        let seeks = output.is_regular() && (!may_leave_gaps || has(Feature::RandomWrites));
         match (source.local(), source.far()) {
             (Some(input), _) => self.transfer(input, (output, seeks), None, scratch),
             (_, Some(far)) => {

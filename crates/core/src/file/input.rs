@@ -1,5 +1,6 @@
 //! A source that is open for reading.
 
+use std::any::Any;
 use std::ffi::CString;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -50,6 +51,35 @@ pub trait Contents: Sync {
     fn far(&self) -> Option<&dyn FarFile> {
         None
     }
+
+    /// The file as an object in a bucket, if it is one.
+    fn object(&self) -> Option<&dyn Object> {
+        None
+    }
+}
+
+/// One version of an object in a bucket.
+pub trait Object: Sync {
+    /// What tells a bucket which object to copy.
+    fn address(&self) -> &dyn Any;
+
+    /// Writes it to `file` in any order, and checks it. The first `present` bytes are there already.
+    fn download(&self, file: &dyn Sink, present: u64) -> Result<()>;
+}
+
+/// A file that an [`Object`] is written to.
+pub trait Sink: Sync {
+    /// Writes a range, which reads as zeros so far.
+    fn write_at(&self, data: &[u8], offset: u64) -> Result<()>;
+
+    /// Fills `buffer` with what has been written.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()>;
+
+    /// Says that all below `offset` has been written.
+    fn reach(&self, offset: u64);
+
+    /// Makes it all zeros again.
+    fn clear(&self) -> Result<()>;
 }
 
 /// The next part of a file.

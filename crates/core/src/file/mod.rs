@@ -3,6 +3,7 @@
 mod attributes;
 mod contents;
 mod directory;
+mod download;
 mod far;
 mod fill;
 mod finish;
@@ -29,7 +30,7 @@ pub(crate) use input::link_target;
 pub(crate) use input::next_data;
 pub use input::read_fully;
 pub use input::{Contents, Input, Scratch};
-pub use input::{FarFile, Piece, Wanted};
+pub use input::{FarFile, Object, Piece, Sink, Wanted};
 pub use links::{Claim, FirstName, Links, Location};
 pub(crate) use modes::InitialMode;
 pub use output::Output;

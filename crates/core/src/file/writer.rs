@@ -1,5 +1,6 @@
 //! Writing one regular file: create, data, attributes, flush, close and rename, in that order.
 
+use super::download::download;
 use super::fill::{Filler, FindHelpers};
 use super::original::{Original, abandon, spoils};
 use super::patch::patch;
@@ -178,20 +179,22 @@ impl<'a> Writer<'a> {
         Filler { engine: self.engine, helpers: self.helpers, data: self.data }
     }
 
-    fn initial_mode(&self, attributes: &Attributes, target: Target<'_>) -> InitialMode {
+    fn initial_mode(&self, original: Original<'_>, target: Target<'_>) -> InitialMode {
+        let (attributes, reads_back) =
+            (original.attributes, self.verify || original.contents.object().is_some());
         let sets_xattrs = attributes.xattrs.iter().next().is_some();
-        let needed = if sets_xattrs { 0o200 } else { 0 } | if self.verify { 0o400 } else { 0 };
+        let needed = if sets_xattrs { 0o200 } else { 0 } | if reads_back { 0o400 } else { 0 };
         target.initial_mode(attributes, self.default_modes, needed)
     }
 
     fn create<'t>(
         &self,
-        Original { attributes, .. }: Original<'_>,
+        original @ Original { attributes, .. }: Original<'_>,
         target: Target<'t>,
         is_random: bool,
         turn: &Turn<'_>,
     ) -> Result<(Output<'t>, InitialMode)> {
-        let mut initial = self.initial_mode(attributes, target);
+        let mut initial = self.initial_mode(original, target);
         if initial.withheld != 0 && target.allows_final_mode(attributes) {
             initial = initial.withholding_nothing();
         }
@@ -218,17 +221,22 @@ impl<'a> Writer<'a> {
         let source = original.contents.metadata();
         let (contents, filler) = (original.contents, self.filler());
         if source.size >= WORTH_RESUMING
-            && (contents.far().is_some() || contents.local().is_some() && self.basis.is_none())
+            && (contents.far().is_some()
+                || contents.object().is_some()
+                || contents.local().is_some() && self.basis.is_none())
             && target.mount_has(self.engine, Feature::RandomWrites)
             && let Some(partial) = Partial::lock(self.engine, target, mark)
         {
             let (output, bytes) = partial.fill(self.engine, source, |output, reached| {
-                match (contents.local(), contents.far()) {
+                match (contents.local(), contents.object()) {
                     (Some(input), _) => {
                         filler.transfer(input, (output, true), Some(reached), scratch)
                     }
-                    (_, far) => {
-                        let far = far.expect("it is local or far");
+                    (_, Some(object)) => {
+                        download(self.engine, (object, source.size), (output, self.data), reached)
+                    }
+                    _ => {
+                        let far = contents.far().expect("it is local, an object or far");
                         filler.receiver(output, true, self.basis).receive(
                             (contents, far),
                             reached,
@@ -265,7 +273,7 @@ impl<'a> Writer<'a> {
         let (engine, entry, follow) = (self.engine, target.entry, existing.is_symlink());
         let old = match follow.then(|| entry.stat(true)) {
             Some(Err(Errno::NOENT)) if self.creates_through_links => {
-                let how = (OFlags::empty(), self.initial_mode(original.attributes, target).mode);
+                let how = (OFlags::empty(), self.initial_mode(original, target).mode);
                 let output = Output::create(engine, entry, how, None)?.examined()?;
                 return self.fill_and_finish(
                     original,

@@ -33,4 +33,4 @@ pub(crate) use rename::rename;
 pub use sync::{
     Described, FindMarker, Lock, Offer, OfferedDir, SourceTree, SyncOptions, SyncReport,
 };
-pub(crate) use sync::{receive, sync, sync_all};
+pub(crate) use sync::{receive, send, sync, sync_all};

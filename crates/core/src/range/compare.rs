@@ -59,7 +59,7 @@ impl Comparison<'_> {
             let found = self.scan(piece.clone(), buffer).map_err(|error| _ = failure.set(error));
             Ok(found.map_or(0, |found| found.unwrap_or(piece.end)))
         };
-        let reached = self.flow.streams(self.run, route).spread(0..size, PIECE, buffer, scan);
+        let reached = self.flow.streams(self.run, route).spread::<()>(0..size, PIECE, buffer, scan);
         failure.into_inner().map_or(Ok(reached.unwrap_or(0)), Err)
     }
 

@@ -2,10 +2,11 @@
 //! per second.
 
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::buffer::BufferBudget;
+use super::buffer::{Buffer, BufferBudget};
 use super::window::{Slot, Window};
 use crate::lock::lock;
 use crate::run::Controller;
@@ -27,6 +28,9 @@ const MOST_STREAMS: usize = 128;
 pub(super) const REQUESTS_START: usize = 64;
 const FEWEST_REQUESTS: usize = 8;
 const MOST_REQUESTS: usize = 512;
+/// Parts of objects, each of which takes a connection and its buffers.
+const PARTS_START: usize = 32;
+const MOST_PARTS: usize = 64;
 /// The most threads that any window gets.
 const MOST_THREADS: usize = 1024;
 
@@ -34,6 +38,7 @@ pub(crate) struct Flow {
     pub buffers: BufferBudget,
     streams: OnceLock<Window>,
     requests: OnceLock<Window>,
+    parts: OnceLock<Window>,
     sees_writes: OnceLock<bool>,
     bandwidth: Option<NonZeroU64>,
     /// When the last turn that has been booked ends.
@@ -49,9 +54,17 @@ fn fixed(settings: &Settings<'_>) -> Option<Controller> {
 
 impl Flow {
     pub fn new(settings: &Settings<'_>) -> Self {
-        let (buffers, streams, requests, sees_writes) = Default::default();
+        let (buffers, streams, requests, parts, sees_writes) = Default::default();
         let booked_to = Mutex::new(Instant::now());
-        Self { buffers, streams, requests, sees_writes, bandwidth: settings.bandwidth, booked_to }
+        Self {
+            buffers,
+            streams,
+            requests,
+            parts,
+            sees_writes,
+            bandwidth: settings.bandwidth,
+            booked_to,
+        }
     }
 
     /// The window for pieces that are read and written.
@@ -74,6 +87,31 @@ impl Flow {
                 .unwrap_or_else(|| Controller::new(REQUESTS_START, FEWEST_REQUESTS, MOST_REQUESTS));
             Window::new(Governor::new(controller, run.cores(), 0), true, 1)
         })
+    }
+
+    /// Has `transfer` take `count` parts of an object, as many at once as pays.
+    pub(crate) fn each_part<E: Send>(
+        &self,
+        run: &Run<'_>,
+        count: u64,
+        transfer: impl Fn(u64) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        let window = self.parts.get_or_init(|| {
+            let most = MOST_PARTS.min(run.settings.most_workers);
+            let controller =
+                fixed(run.settings).unwrap_or_else(|| Controller::new(PARTS_START, 4, most));
+            Window::new(Governor::new(controller, run.cores(), 0), false, 1)
+        });
+        // The last piece waits for all the others, so it is an empty one.
+        let piece = |piece: Range<u64>, _: &mut Buffer| {
+            (piece.start < count).then(|| transfer(piece.start)).transpose().map(|_| piece.end)
+        };
+        window.spread(0..count + 1, 1, &mut Buffer::default(), piece).map(drop)
+    }
+
+    /// Waits until the limit on the rate allows for `bytes`.
+    pub(crate) fn pace(&self, run: &Run<'_>, bytes: u64) {
+        self.settle(run, self.book(run, bytes), bytes);
     }
 
     /// A slot for a file's only request. The number of workers already adapts to those, so they

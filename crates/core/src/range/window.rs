@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use super::{Buffer, Fault, Result};
+use super::Buffer;
 use crate::lock::lock;
 use crate::run::Governor;
 use crate::sys;
@@ -75,18 +75,18 @@ impl Window {
     /// as there are slots for. The last piece starts only when all others are complete.
     ///
     /// `copy` returns where it ended, and so does this: early, if the file does.
-    pub fn spread(
+    pub fn spread<E: Send>(
         &self,
         range: Range<u64>,
         piece: u64,
         buffer: &mut Buffer,
-        copy: impl Fn(Range<u64>, &mut Buffer) -> Result<u64> + Sync,
-    ) -> Result<u64> {
+        copy: impl Fn(Range<u64>, &mut Buffer) -> Result<u64, E> + Sync,
+    ) -> Result<u64, E> {
         let _own_slot = self.enter();
         let last = last_piece(&range, piece);
         let next = AtomicU64::new(range.start / piece * piece);
         let end = AtomicU64::new(last.start);
-        let failure: Mutex<Option<Fault>> = Mutex::new(None);
+        let failure: Mutex<Option<E>> = Mutex::new(None);
         let copy_a_piece = |buffer: &mut Buffer| {
             let boundary = next.fetch_add(piece, Relaxed);
             let start = boundary.max(range.start);

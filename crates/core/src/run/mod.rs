@@ -10,4 +10,5 @@ pub(crate) use controller::Controller;
 pub(crate) use governor::{BYTES_PER_UNIT, Governor, SHORTEST_SAMPLE};
 pub(crate) use settings::Settings;
 pub(crate) use state::{DEVICE_FULL, Run, means_full};
-pub(crate) use tally::{ByteCounter, Counter, SpreadCounter, Step, Tally};
+pub use tally::Step;
+pub(crate) use tally::{ByteCounter, Counter, SpreadCounter, Tally};

@@ -12,12 +12,16 @@ type Listener<'a> = &'a (dyn Fn(&Event<'_>) + Sync);
 #[derive(Clone)]
 pub(crate) struct Settings<'a> {
     pub workers: Option<NonZeroUsize>,
+    /// A ceiling for the controller, where each worker costs much memory.
+    pub most_workers: usize,
     pub window: Option<NonZeroUsize>,
     pub bandwidth: Option<NonZeroU64>,
     pub cancel: Cancel,
     pub policy: &'a dyn Policy,
     pub listener: Option<Listener<'a>>,
     pub ordered: bool,
+    /// The source fetches files ahead, in the order of its listings, and holds all their attributes.
+    pub source_reads_ahead: bool,
     pub mounts: ExtraMounts,
 }
 
@@ -25,12 +29,14 @@ impl Default for Settings<'_> {
     fn default() -> Self {
         Self {
             workers: None,
+            most_workers: usize::MAX,
             window: None,
             bandwidth: None,
             cancel: Cancel::new(),
             policy: &DefaultPolicy,
             listener: None,
             ordered: false,
+            source_reads_ahead: false,
             mounts: ExtraMounts::Auto,
         }
     }

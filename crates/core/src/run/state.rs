@@ -112,11 +112,16 @@ impl<'a> Run<'a> {
     /// Says what the destination cannot do, unless a notice of that kind has been given.
     pub fn notice(&self, topic: impl Into<Topic>, destination: Entry<'_>) {
         let topic = topic.into();
-        let (kind, mut given) = (topic.notice().0, lock(&self.notices));
+        self.notice_once(topic.notice().0, || Notice::new(topic, destination.path()));
+    }
+
+    /// Gives a notice of this kind, unless one has been given.
+    pub fn notice_once(&self, kind: &'static str, notice: impl FnOnce() -> Notice) {
+        let mut given = lock(&self.notices);
         if !given.contains(&kind) {
             given.push(kind);
             drop(given);
-            self.emit(Event::Notice(&Notice::new(topic, destination.path())));
+            self.emit(Event::Notice(&notice()));
         }
     }
 

@@ -46,12 +46,16 @@ impl SpreadCounter {
 
 /// The ways in which a byte reaches its destination, cheapest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub enum Step {
+    /// A hole, or what the destination has.
     Skip,
+    /// The destination points at the same blocks.
     Share,
     /// An offload that a server was seen to carry out.
     Server,
+    /// The kernel copies.
     Offload,
+    /// Read and written.
     Stream,
 }
 

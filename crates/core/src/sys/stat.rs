@@ -38,6 +38,7 @@ fn metadata_of(stat: fs::Stat) -> Metadata {
         accessed: time(stat.st_atime as i64, stat.st_atime_nsec as u32),
         modified: time(stat.st_mtime as i64, stat.st_mtime_nsec as u32),
         changed: time(stat.st_ctime as i64, stat.st_ctime_nsec as u32),
+        unknown: Default::default(),
     }
 }
 

@@ -63,11 +63,13 @@ fn work_done(run: &Run<'_>) -> u64 {
 }
 
 fn governor(run: &Run<'_>, remote: bool, most: usize) -> Governor {
+    let ceiling = most.min(MOST_WORKERS).min(run.settings.most_workers);
     let controller = match run.settings.workers {
         Some(workers) => Controller::fixed(workers.get().min(most)),
-        None if remote => Controller::new(REMOTE_START, REMOTE_LEAST, most.min(MOST_WORKERS))
-            .resting(REMOTE_SETTLING),
-        None => Controller::new(run.cores(), run.cores().min(4), most.min(MOST_WORKERS)),
+        None if remote => {
+            Controller::new(REMOTE_START, REMOTE_LEAST, ceiling).resting(REMOTE_SETTLING)
+        }
+        None => Controller::new(run.cores(), run.cores().min(4), ceiling),
     };
     Governor::new(controller, run.cores(), work_done(run))
 }
@@ -76,7 +78,7 @@ type Guard<'a, V> = MutexGuard<'a, State<<V as Visitor>::Directory>>;
 
 impl<'p, V: Visitor> Pool<'p, V> {
     pub fn new(walker: &'p Walker<'p, V>, dirs: &Dirs, tasks: Vec<Task<V::Directory>>) -> Self {
-        let mut queue = Queue::new(dirs.most_waiting());
+        let mut queue = Queue::new(dirs.most_waiting(), walker.run.settings.source_reads_ahead);
         tasks.into_iter().for_each(|task| queue.push(task.into()));
         dirs.reserve();
         let state = State {

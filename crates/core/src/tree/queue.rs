@@ -3,7 +3,8 @@
 //! Workers spread across directories first: each joins the one with the fewest. Subdirectories and
 //! listings go before files, so that a network's round trips overlap early and the total is soon
 //! known, but only while what is waiting stays within a budget of memory and descriptors.
-//! Among equals the newest goes first, which keeps the walk close to depth first.
+//! Among equals the newest goes first, which keeps the walk close to depth first. Only the files of a
+//! source that fetches them ahead are taken oldest first, as they arrive.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use super::node::{Batch, Node, Task};
 
 /// The memory for names that are waiting. More makes the total known sooner in a huge tree.
 const NAMES_AHEAD: usize = 20 << 20;
+/// The same where each name stands for an entry with all its attributes.
+const ENTRIES_AHEAD: usize = 2 << 20;
 /// How many workers on a directory's subdirectories weigh as much as one on its files. Most of
 /// entering a directory happens outside its parent's lock, and all later work waits for it.
 const DIRECTORY_WEIGHT: usize = 16;
@@ -52,6 +55,7 @@ pub(super) struct Queue<F> {
     files: Vec<Waiting<F>>,
     memory: usize,
     most_waiting: usize,
+    source_reads_ahead: bool,
 }
 
 /// A task that has been sorted for the queue, which is better done outside its lock.
@@ -83,15 +87,23 @@ impl<F> From<Task<F>> for Sorted<F> {
 }
 
 impl<F> Queue<F> {
-    pub fn new(most_waiting: usize) -> Self {
-        Self { directories: Vec::new(), files: Vec::new(), memory: 0, most_waiting }
+    pub fn new(most_waiting: usize, source_reads_ahead: bool) -> Self {
+        Self {
+            directories: Vec::new(),
+            files: Vec::new(),
+            memory: 0,
+            most_waiting,
+            source_reads_ahead,
+        }
     }
 
     pub fn push(&mut self, Sorted([directories, files]): Sorted<F>) {
         self.memory +=
             directories.iter().chain(&files).map(|waiting| waiting.memory).sum::<usize>();
         self.directories.extend(directories);
-        self.files.extend(files);
+        if let Some(files) = files {
+            self.files.insert(if self.source_reads_ahead { 0 } else { self.files.len() }, files);
+        }
     }
 
     /// Whether a worker that asked now would get work.
@@ -136,7 +148,8 @@ impl<F> Queue<F> {
     pub fn take(&mut self) -> Option<Work<F>> {
         let directory = shortest_queue(&mut self.directories, &mut self.memory, 0);
         let file = shortest_queue(&mut self.files, &mut self.memory, 0);
-        let may_run_ahead = self.memory < NAMES_AHEAD && self.files.len() < self.most_waiting;
+        let most_memory = if self.source_reads_ahead { ENTRIES_AHEAD } else { NAMES_AHEAD };
+        let may_run_ahead = self.memory < most_memory && self.files.len() < self.most_waiting;
         let (stack, index) = match (directory, file) {
             (Some((index, directories)), Some((_, files)))
                 if may_run_ahead && directories / DIRECTORY_WEIGHT <= files =>

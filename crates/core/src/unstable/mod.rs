@@ -1,5 +1,6 @@
 //! For offcopy's own crates and tests. Anything here may change in any release.
 
+pub mod bucket;
 pub mod peers;
 pub mod remote;
 
@@ -30,7 +31,7 @@ pub mod end {
     pub use crate::end::{TimeMatch, User, Writing};
     pub use crate::entry::Parent;
     pub use crate::feature::Feature;
-    pub use crate::file::{Attributes, Claim, Contents, FirstName, Links, Scratch};
+    pub use crate::file::{Attributes, Claim, Contents, FirstName, Links, Scratch, read_fully};
     pub use crate::listing::Listing;
     pub use crate::storage::Spelling;
     pub use crate::xattrs::Xattrs;

@@ -41,7 +41,10 @@ pub fn receive<S: Source>(
     options: &SyncOptions,
 ) -> SyncReport {
     let (options, mut synced) = (&options.clone().only(list.cloned()), SyncReport::default());
-    let report = job.alone().run(|it| synced = ops::receive(it, source, destination, options));
+    let mut job = job.alone();
+    job.settings.source_reads_ahead = true;
+    let report =
+        job.run(|it| synced = ops::receive(it, (source.0, Some(source.1)), destination, options));
     SyncReport { report, ..synced }
 }
 
@@ -103,7 +106,7 @@ pub fn latest_metadata(file: &dyn Contents) -> Option<Metadata> {
 /// Metadata of this kind that is otherwise all zeros, to be filled in.
 pub fn metadata(kind: Kind) -> Metadata {
     let (never, identity) = (Timestamp { seconds: 0, nanos: 0 }, Identity { device: 0, inode: 0 });
-    let (mode, uid, gid, links, size, allocated, rdev) = Default::default();
+    let (mode, uid, gid, links, size, allocated, rdev, unknown) = Default::default();
     Metadata {
         kind,
         identity,
@@ -117,6 +120,7 @@ pub fn metadata(kind: Kind) -> Metadata {
         accessed: never,
         modified: never,
         changed: never,
+        unknown,
     }
 }
 

@@ -1,23 +1,25 @@
 //! Asking for small files before their turn, many in one request, so that no worker waits a round
-//! trip for each.
+//! trip for each. They are asked for in the order in which their directories were listed, which is
+//! the order in which the walk takes them.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::CStr;
+use std::sync::{Arc, Mutex, Weak};
 
 use offcopy_core::unstable::lock;
+use offcopy_core::{Kind, Metadata};
 
 use super::budget::{Budget, Share};
+use super::dir::Entries;
 use crate::link::{Link, Pending};
-use crate::wire::{Data, LONGEST_READ, Reply, Request, Stat};
+use crate::wire::{Data, LONGEST_READ, Reply, Request, SMALL_FILE, Stat};
 
 /// The other host reads a bundle's files one after another, which on slow storage has to be soon done.
 const MOST_FILES: usize = 24;
 /// The data in a bundle; and in one that is needed now, while the budget is spent.
-const BUNDLE: [u64; 2] = [256 << 10, 32 << 10];
+const BUNDLE: [u64; 2] = [256 << 10, 64 << 10];
 /// What a bundle counts as at least, which bounds the number of requests.
-const LEAST_CHARGE: u64 = 16 << 10;
-/// The files of one directory that are asked for ahead.
-const MOST_AHEAD: usize = 4096;
+const LEAST_CHARGE: u64 = 24 << 10;
 
 pub type SmallFile = (Stat, Data);
 
@@ -31,19 +33,26 @@ pub struct Bundle {
     _share: Share,
 }
 
-pub struct Asker<'a> {
-    pub link: &'a Link,
-    pub dir: u64,
-    pub name: Box<dyn Fn(u32) -> &'a [u8] + 'a>,
-    pub budget: &'a Arc<Budget>,
+/// The expected files of a directory, by their positions in it.
+pub struct Expected {
+    dir: u64,
+    entries: Arc<Entries>,
+    files: Mutex<Files>,
 }
 
-/// The expected files of a directory, by their positions in it.
 #[derive(Default)]
-pub struct Ahead {
+struct Files {
     /// In order, with their sizes.
     unasked: VecDeque<(u32, u32)>,
-    asked: HashMap<u32, (Arc<Bundle>, usize)>,
+    asked: BTreeMap<u32, (Arc<Bundle>, usize)>,
+}
+
+/// The expected files of a whole source.
+pub struct Ahead {
+    link: Link,
+    budget: Arc<Budget>,
+    /// The directories that may have files which have not been asked for.
+    waiting: Mutex<VecDeque<Weak<Expected>>>,
 }
 
 impl Bundle {
@@ -63,48 +72,96 @@ impl Bundle {
 }
 
 impl Ahead {
-    pub fn expect(&mut self, position: u32, size: u32) {
-        self.unasked.push_back((position, size));
+    pub fn new(link: &Link, budget: &Arc<Budget>) -> Self {
+        Self { link: link.clone(), budget: Arc::clone(budget), waiting: Mutex::default() }
     }
 
-    pub fn top_up(&mut self, asker: &Asker<'_>) {
-        while !self.unasked.is_empty() && self.asked.len() < MOST_AHEAD && asker.budget.left() > 0 {
-            self.ask(0, BUNDLE[0], asker);
+    /// Begins to fetch the small files of a directory that `is_needed` accepts.
+    pub fn expect(
+        &self,
+        (dir, entries): (u64, &Arc<Entries>),
+        is_needed: &dyn Fn(&CStr, &Metadata) -> bool,
+    ) -> Option<Arc<Expected>> {
+        let mut unasked = VecDeque::new();
+        (self.budget.most > 0).then_some(())?;
+        entries.each(|name, metadata, position| {
+            // Of several names of a file, only one is read.
+            let is_small =
+                |it: &Metadata| it.kind == Kind::File && it.size <= SMALL_FILE && it.links < 2;
+            if let Some(own) = metadata.filter(|own| is_small(own) && is_needed(name, own)) {
+                unasked.push_back((position as u32, own.size as u32));
+            }
+        });
+        let files = (!unasked.is_empty()).then(|| Files { unasked, ..Files::default() })?.into();
+        let expected = Arc::new(Expected { dir, entries: Arc::clone(entries), files });
+        lock(&self.waiting).push_back(Arc::downgrade(&expected));
+        self.top_up();
+        Some(expected)
+    }
+
+    /// Asks for many bundles at a time, so that their requests share a frame.
+    fn top_up(&self) {
+        if self.budget.left() < self.budget.most / 32 {
+            return;
+        }
+        let mut waiting = lock(&self.waiting);
+        while self.budget.left() > 0
+            && let Some(first) = waiting.front()
+        {
+            if !first
+                .upgrade()
+                .is_some_and(|it| self.ask((&it, &mut lock(&it.files)), 0, BUNDLE[0]))
+            {
+                waiting.pop_front();
+            }
         }
     }
 
     /// Asks for the files from the `first` that has not been asked for, up to about `most` bytes.
-    fn ask(&mut self, first: usize, most: u64, asker: &Asker<'_>) {
+    /// Says whether there were any.
+    fn ask(&self, (expected, files): (&Expected, &mut Files), first: usize, most: u64) -> bool {
         let mut bytes = 0;
         let has_room = |&&(_, size): &&(u32, u32)| {
             let before = bytes;
             bytes += if before < most { u64::from(size) } else { 0 };
             before < most
         };
-        let count = self.unasked.range(first..).take(MOST_FILES).take_while(has_room).count();
-        let positions: Vec<_> = self.unasked.drain(first..first + count).map(|it| it.0).collect();
-        let names = positions.iter().map(|&it| (asker.name)(it).to_vec().into()).collect();
+        let count = files.unasked.range(first..).take(MOST_FILES).take_while(has_room).count();
+        if count == 0 {
+            return false;
+        }
+        let positions: Vec<_> = files.unasked.drain(first..first + count).map(|it| it.0).collect();
+        let names =
+            positions.iter().map(|&it| expected.entries.name_at(it).to_vec().into()).collect();
         let pending =
-            asker.link.request(Request::Files(asker.dir, names), LONGEST_READ + (1 << 16));
+            self.link.request(Request::Files(expected.dir, names), LONGEST_READ + (1 << 16));
         let (state, _share) =
-            (State::Asked(pending).into(), asker.budget.overdraw(bytes.max(LEAST_CHARGE)));
+            (State::Asked(pending).into(), self.budget.overdraw(bytes.max(LEAST_CHARGE)));
         let bundle = Arc::new(Bundle { state, _share });
-        self.asked.extend(
+        files.asked.extend(
             positions.into_iter().enumerate().map(|(index, it)| (it, (Arc::clone(&bundle), index))),
         );
+        true
     }
 
-    /// The bundle that has a file, if that is expected, and its place there.
-    pub fn take(&mut self, position: u32, asker: &Asker<'_>) -> Option<(Arc<Bundle>, usize)> {
-        if let Ok(first) = self.unasked.binary_search_by_key(&position, |it| it.0) {
-            self.ask(first, BUNDLE[usize::from(asker.budget.left() == 0)], asker);
+    /// The file, if it was expected and could be sent with others.
+    pub fn take(&self, expected: &Expected, name: &CStr) -> Option<SmallFile> {
+        let (position, mut files) =
+            (expected.entries.position(name)? as u32, lock(&expected.files));
+        if let Ok(first) = files.unasked.binary_search_by_key(&position, |it| it.0) {
+            self.ask((expected, &mut files), first, BUNDLE[usize::from(self.budget.left() == 0)]);
         }
-        let found = self.asked.remove(&position);
-        self.top_up(asker);
-        found
+        let (bundle, index) = files.asked.remove(&position)?;
+        drop(files);
+        self.top_up();
+        bundle.wait_for(index)
     }
+}
 
-    pub fn wait_for_all(&mut self) {
-        self.asked.drain().for_each(|(_, (bundle, index))| _ = bundle.wait_for(index));
+impl Expected {
+    /// Asks for no more, and waits for what is on its way.
+    pub fn finish(&self) {
+        let files = std::mem::take(&mut *lock(&self.files));
+        files.asked.into_values().for_each(|(bundle, index)| _ = bundle.wait_for(index));
     }
 }

@@ -3,18 +3,18 @@
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, OnceLock};
 
 use offcopy_core::Metadata;
 use offcopy_core::unstable::end::{Listing, Parent};
-use offcopy_core::unstable::lock;
 use offcopy_core::unstable::sys::Errno;
 use serde_bytes::Bytes;
 
-use super::ahead::{Ahead, SmallFile};
+use super::ahead::Expected;
 use super::budget::{Budgets, Share};
+use super::scout::Scout;
 use crate::link::Link;
-use crate::wire::{Attributes, Entry, Failure, Message, SMALL_FILE};
+use crate::wire::{Attributes, Entry, Failure, Message};
 
 /// The most bytes of one listing: some twenty million entries.
 pub const MOST_LISTED: u64 = 1 << 30;
@@ -25,12 +25,18 @@ pub struct Entries {
     bytes: Vec<u8>,
     /// Where each begins. When all are there, they are sorted by name.
     starts: Vec<u32>,
+    pub has_directories: bool,
     share: Share,
 }
 
 impl Entries {
     pub fn new(budgets: &Budgets) -> Self {
-        Self { bytes: Vec::new(), starts: Vec::new(), share: budgets.entries.overdraw(0) }
+        Self {
+            bytes: Vec::new(),
+            starts: Vec::new(),
+            has_directories: false,
+            share: budgets.entries.overdraw(0),
+        }
     }
 
     /// The error says what is wrong with the page.
@@ -48,8 +54,9 @@ impl Entries {
                 && !name.iter().any(|byte| b"/\0".contains(byte));
             if !is_one_name || name.len() > LONGEST_NAME {
                 return Err("a name that is not one component of a path");
-            } else if found.is_ok_and(|it| it.stat.metadata().is_none()) {
-                return Err("attributes that no entry can have");
+            } else if let Ok(found) = found {
+                self.has_directories |=
+                    found.stat.metadata().ok_or("attributes that no entry can have")?.is_dir();
             }
         }
         self.bytes.extend(page);
@@ -65,11 +72,15 @@ impl Entries {
         if has_twins { Err("one name twice") } else { Ok(()) }
     }
 
-    pub fn name(&self, start: u32) -> &[u8] {
+    pub fn name_at(&self, position: u32) -> &[u8] {
+        self.name(self.starts[position as usize])
+    }
+
+    fn name(&self, start: u32) -> &[u8] {
         postcard::from_bytes::<&Bytes>(&self.bytes[start as usize..]).map_or(&[], |name| name)
     }
 
-    fn position(&self, name: &CStr) -> Option<usize> {
+    pub fn position(&self, name: &CStr) -> Option<usize> {
         self.starts.binary_search_by_key(&name.to_bytes(), |&start| self.name(start)).ok()
     }
 
@@ -81,7 +92,7 @@ impl Entries {
             .map(|(metadata, own)| (own, metadata))
     }
 
-    fn each(&self, mut take: impl FnMut(&CStr, Option<Metadata>, usize)) {
+    pub fn each(&self, mut take: impl FnMut(&CStr, Option<Metadata>, usize)) {
         for (position, &start) in self.starts.iter().enumerate() {
             let name = CString::new(self.name(start)).unwrap_or_default();
             take(&name, self.found(start).ok().map(|(_, metadata)| metadata), position);
@@ -108,16 +119,19 @@ pub struct FarDir {
     /// Whether `path` is that of the one file in it.
     pub(super) is_operand: bool,
     pub(super) is_whole: bool,
-    pub(super) entries: Entries,
+    pub(super) entries: Arc<Entries>,
     /// Why it could not be listed.
     pub(super) failure: Option<Failure>,
-    pub(super) ahead: Mutex<Ahead>,
+    pub(super) expected: OnceLock<Arc<Expected>>,
+    /// What may bring its subdirectories.
+    pub(super) scout: Option<Arc<Scout>>,
 }
 
 impl FarDir {
     pub(super) fn above(path: PathBuf, budgets: &Budgets) -> Self {
-        let (number, link, own, within, depth, is_whole, failure, ahead) = Default::default();
-        let entries = Entries::new(budgets);
+        let (number, link, own, within, depth, is_whole, failure, expected, scout) =
+            Default::default();
+        let entries = Entries::new(budgets).into();
         Self {
             number,
             link,
@@ -129,7 +143,8 @@ impl FarDir {
             is_whole,
             entries,
             failure,
-            ahead,
+            expected,
+            scout,
         }
     }
 
@@ -143,49 +158,12 @@ impl FarDir {
             }
         }
     }
-
-    /// Begins to fetch the small files that `is_needed` accepts.
-    pub(super) fn read_ahead(
-        &self,
-        is_needed: &dyn Fn(&CStr, &Metadata) -> bool,
-        budgets: &Budgets,
-    ) {
-        let (mut ahead, Some(link)) =
-            (lock(&self.ahead), self.link.as_ref().filter(|_| budgets.ahead.most > 0))
-        else {
-            return;
-        };
-        self.entries.each(|name, metadata, position| {
-            // Of several names of a file, only one is read.
-            let is_small = |it: &Metadata| {
-                it.kind == offcopy_core::Kind::File && it.size <= SMALL_FILE && it.links < 2
-            };
-            if let Some(own) = metadata.filter(|own| is_small(own) && is_needed(name, own)) {
-                ahead.expect(position as u32, own.size as u32);
-            }
-        });
-        ahead.top_up(&self.asker(link, budgets));
-    }
-
-    /// The file, if it was expected and could be sent with others.
-    pub(super) fn take_ahead(&self, name: &CStr, budgets: &Budgets) -> Option<SmallFile> {
-        let position = self.entries.position(name)? as u32;
-        let (bundle, index) =
-            lock(&self.ahead).take(position, &self.asker(self.link.as_ref()?, budgets))?;
-        bundle.wait_for(index)
-    }
-
-    fn asker<'a>(&'a self, link: &'a Link, budgets: &'a Budgets) -> super::ahead::Asker<'a> {
-        let name =
-            Box::new(|position: u32| self.entries.name(self.entries.starts[position as usize]));
-        super::ahead::Asker { link, dir: self.number, name, budget: &budgets.ahead }
-    }
 }
 
 impl Drop for FarDir {
     fn drop(&mut self) {
         // A request about this directory that is still on its way would find it gone.
-        lock(&self.ahead).wait_for_all();
+        self.expected.get().inspect(|expected| expected.finish());
         self.link.as_ref().inspect(|link| link.send(&Message::Leave(self.number)));
     }
 }

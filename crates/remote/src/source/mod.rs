@@ -7,6 +7,7 @@ mod budget;
 mod dir;
 mod file;
 mod plan;
+mod scout;
 
 use std::collections::HashSet;
 use std::ffi::{CStr, CString, OsStr};
@@ -15,12 +16,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use ahead::Ahead;
 use budget::Budgets;
 use dir::{Entries, FarDir, MOST_LISTED};
 use file::OpenFile;
 use offcopy_core::unstable::end::{At, Contents, FileId, Listing, Mention, Source, Xattrs};
 use offcopy_core::unstable::lock;
 use offcopy_core::{Cause, Error, Kind, Metadata, Operation};
+use scout::{SCOUTED_BYTES, SCOUTED_DIRECTORIES, Scout};
 
 use crate::link::Link;
 use crate::names::Names;
@@ -37,6 +40,7 @@ const LONGEST_PATH: usize = 1 << 15;
 pub struct FarSource {
     link: Link,
     budgets: Arc<Budgets>,
+    ahead: Ahead,
     names: Names,
     next_dir: AtomicU64,
     /// What the operands imply: directories, how they are mentioned, and how the top is.
@@ -85,6 +89,7 @@ impl FarSource {
         let mut source = Self {
             link: link.clone(),
             above: FarDir::above(path.clone(), &budgets),
+            ahead: Ahead::new(link, &budgets.ahead),
             budgets,
             names: setting.names.clone(),
             next_dir: AtomicU64::new(0),
@@ -97,7 +102,7 @@ impl FarSource {
             top_attributes: None,
             first_visit: Default::default(),
         };
-        let (mut top, only) = source.fetch(None, (path, PathBuf::new()), 1)?;
+        let (mut top, only) = source.fetch((None, None), (path, PathBuf::new()), 1)?;
         let only = match operands {
             Operands::One(_) => only,
             Operands::Trees { .. } => {
@@ -126,7 +131,7 @@ impl FarSource {
     /// Enters and lists a directory. Also returns the name of the one file that is the source.
     fn fetch(
         &self,
-        at: Option<Name>,
+        (at, scout): (Option<Name>, Option<&Arc<Scout>>),
         (path, within): (PathBuf, PathBuf),
         depth: usize,
     ) -> Result<(FarDir, Option<CString>)> {
@@ -137,50 +142,70 @@ impl FarSource {
                 Cause::Invalid("its path has over 32 KiB"),
             ));
         }
-        let number = self.next_dir.fetch_add(1, Relaxed);
-        let pending = self.link.request(Request::Enter(number, at), MOST_LISTED);
         let odd = || self.link.violated("a directory that makes no sense").at(&path);
-        let Reply::Entered { attributes, is_whole, only } =
-            pending.next().map_err(|it| it.at(&path))?.0
-        else {
-            return Err(odd());
+        let scouted = scout.zip(at.as_ref()).and_then(|(scout, at)| scout.take(at));
+        let (scout, mut entries) =
+            (scout.filter(|_| scouted.is_some()).cloned(), Entries::new(&self.budgets));
+        let mut add = |page: &[u8], owners| {
+            self.names.learn(owners);
+            entries.add(page).map_err(|what| self.link.violated(what).at(&path))
         };
-        let metadata = attributes.stat.metadata().filter(Metadata::is_dir).ok_or_else(odd)?;
-        let (mut entries, mut failure, mut more) = (Entries::new(&self.budgets), None, true);
-        while more {
-            match pending.next() {
-                Ok((Reply::Entries(page, names), goes_on)) => {
-                    self.names.learn(names);
-                    entries.add(&page).map_err(|what| self.link.violated(what).at(&path))?;
-                    more = goes_on;
-                }
-                Ok(_) => return Err(odd()),
-                // A part of the names would pass for all.
-                Err(failed) => {
-                    (entries, failure, more) = (Entries::new(&self.budgets), Some(failed), false)
-                }
+        let mut failure = None;
+        let (number, attributes, is_whole, only) = match scouted {
+            Some((number, scouted)) => {
+                add(&scouted.page, scouted.owners)?;
+                (number, scouted.attributes, scouted.is_whole, None)
             }
+            None => {
+                let number = self.next_dir.fetch_add(1, Relaxed);
+                let pending = self.link.request(Request::Enter(number, at), MOST_LISTED);
+                let Reply::Entered { attributes, is_whole, only } =
+                    pending.next().map_err(|it| it.at(&path))?.0
+                else {
+                    return Err(odd());
+                };
+                let mut more = true;
+                while more {
+                    match pending.next() {
+                        Ok((Reply::Entries(page, owners), goes_on)) => {
+                            more = add(&page, owners).map(|()| goes_on)?
+                        }
+                        Ok(_) => return Err(odd()),
+                        Err(failed) => (failure, more) = (Some(failed), false),
+                    }
+                }
+                (number, attributes, is_whole, only)
+            }
+        };
+        // A part of the names would pass for all.
+        if failure.is_some() {
+            entries = Entries::new(&self.budgets);
         }
         entries.finish().map_err(|what| self.link.violated(what).at(&path))?;
-        let only = only.and_then(|name| CString::new(name.into_vec()).ok());
-        let (own, link) = (Some((attributes, metadata)), Some(self.link.clone()));
-        let ahead = Default::default();
-        Ok((
-            FarDir {
-                number,
-                link,
-                path,
-                within,
-                depth,
-                is_operand: false,
-                own,
-                is_whole,
-                entries,
-                failure,
-                ahead,
-            },
-            only,
-        ))
+        let metadata = attributes.stat.metadata().filter(Metadata::is_dir).ok_or_else(odd)?;
+        let dir = FarDir {
+            number,
+            link: Some(self.link.clone()),
+            path,
+            within,
+            depth,
+            is_operand: false,
+            own: Some((attributes, metadata)),
+            is_whole,
+            scout: scout.or_else(|| entries.has_directories.then(|| self.scout(number))?),
+            entries: entries.into(),
+            failure,
+            expected: Default::default(),
+        };
+        Ok((dir, only.and_then(|name| CString::new(name.into_vec()).ok())))
+    }
+
+    /// Asks for the directories below one, unless enough are on their way.
+    fn scout(&self, dir: u64) -> Option<Arc<Scout>> {
+        let budget = Some(&self.budgets.scouted).filter(|budget| budget.left() > 0)?;
+        let first = self.next_dir.fetch_add(SCOUTED_DIRECTORIES, Relaxed);
+        let numbers = first..first + SCOUTED_DIRECTORIES;
+        Some(Scout::send(&self.link, dir, numbers, budget.overdraw(SCOUTED_BYTES)).into())
     }
 
     /// The attributes of an entry, which must exist.
@@ -237,8 +262,8 @@ impl Source for FarSource {
         let (is_top, path) = (at.dir.own.is_none(), at.entry().path());
         let dir = is_top.then(|| lock(&self.first_visit).take()).flatten();
         let within = if is_top { PathBuf::new() } else { self.path_within(at) };
-        let fetch =
-            || Ok(self.fetch((!is_top).then(|| name_of(at)), (path, within), at.dir.depth + 1)?.0);
+        let place = ((!is_top).then(|| name_of(at)), at.dir.scout.as_ref());
+        let fetch = || Ok(self.fetch(place, (path, within), at.dir.depth + 1)?.0);
         let dir: FarDir = dir.map_or_else(fetch, Ok)?;
         let metadata = self.entry(At::itself(&dir))?.1;
         Ok((dir, metadata))
@@ -278,7 +303,8 @@ impl Source for FarSource {
         _: Kind,
         read: impl FnOnce(&dyn Contents) -> Result<T>,
     ) -> Result<T> {
-        let (xattrs, ready) = (self.xattrs(at)?, at.dir.take_ahead(at.name, &self.budgets));
+        let (xattrs, ready) =
+            (self.xattrs(at)?, at.dir.expected.get().and_then(|it| self.ahead.take(it, at.name)));
         let file =
             OpenFile::open((&self.link, &self.budgets), (at.entry(), name_of(at)), xattrs, ready);
         read(&file.map_err(|failure| failure.at(at.entry().path()))?)
@@ -319,7 +345,7 @@ impl Source for FarSource {
     }
 
     fn expect_reads(&self, dir: &FarDir, is_needed: &dyn Fn(&CStr, &Metadata) -> bool) {
-        dir.read_ahead(is_needed, &self.budgets);
+        self.ahead.expect((dir.number, &dir.entries), is_needed).map(|it| dir.expected.set(it));
     }
 
     fn stays_on_its_filesystems(&self) -> bool {

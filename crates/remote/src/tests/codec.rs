@@ -65,6 +65,16 @@ fn samples() -> Vec<Message> {
         Message::Done(Outcome::of(SyncReport::default(), Some(4))),
         Message::Probed(Err((&error).into())),
     ];
+    let scouted = Scouted {
+        attributes: Attributes::of(&described, false),
+        is_whole: true,
+        page: vec![1].into(),
+        owners: Vec::new(),
+    };
+    let scouting = [
+        Message::Request(1, Request::Scout { dir: 1, numbers: 2..3, bytes: 4 }),
+        Message::Reply(1, Ok(Reply::Scouted(at(), scouted.into())), true),
+    ];
     let told = events.iter().map(|event| Message::Told(Told::of(event, &Path::to_owned).unwrap()));
     let asked = requests.into_iter().map(|it| Message::Request(1, it));
     others
@@ -72,6 +82,7 @@ fn samples() -> Vec<Message> {
         .chain(told)
         .chain(asked)
         .chain(replies.into_iter().map(|it| Message::Reply(1, Ok(it), false)))
+        .chain(scouting)
         .collect()
 }
 

@@ -21,8 +21,10 @@ fn ask(link: &Link, request: Request) -> Result<Reply, Failure> {
 /// Runs `script` once it has entered the top and opened the one file that is offered.
 fn offer(role: Role, script: impl FnOnce(&Link, Pinned)) -> Option<Trouble> {
     let scene = tempfile::tempdir().unwrap();
-    let path = |name| scene.path().join(name);
-    fs::create_dir(path("source")).unwrap();
+    let path = |name: &str| scene.path().join(name);
+    ["source/sub/hidden", "source/sub/deep"]
+        .iter()
+        .for_each(|name| fs::create_dir_all(path(name)).unwrap());
     ["secret", "source/public", "source/hidden"]
         .iter()
         .for_each(|name| fs::write(path(name), "data").unwrap());
@@ -84,5 +86,26 @@ fn sizes_and_counts_are_checked_before_anything_is_allocated() {
             assert!(ask(link, request(file)).is_err());
         });
         assert!(matches!(trouble, Some(Trouble::Violation(_))), "{role:?}: {trouble:?}");
+    }
+}
+
+#[test]
+fn a_scout_takes_only_what_the_sync_does_and_keeps_to_its_limits() {
+    for role in ROLES {
+        let script = |link: &Link, _| {
+            let scout = |numbers, bytes| {
+                let pending = link.request(Request::Scout { dir: 0, numbers, bytes }, 1 << 20);
+                let next = || match pending.next().unwrap().0 {
+                    Reply::Scouted(at, _) => {
+                        Some((at.dir, String::from_utf8(at.name.into_vec()).unwrap()))
+                    }
+                    _ => None,
+                };
+                Vec::from_iter(std::iter::from_fn(next))
+            };
+            assert_eq!(scout(10..20, u64::MAX), [(0, "sub".into()), (10, "deep".into())]);
+            assert_eq!([scout(20..21, u64::MAX).len(), scout(30..40, 1).len()], [1, 1]);
+        };
+        assert_eq!(offer(role, script), None);
     }
 }

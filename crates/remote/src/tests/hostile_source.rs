@@ -11,7 +11,7 @@ use super::peers::{ROLES, Role, receive_from};
 use crate::link::{Inbox, Link};
 use crate::operands::{Operands, Tree};
 use crate::trouble::Trouble;
-use crate::wire::{Attributes, Data, Entry, Message, Reply, Request, Stat, encode};
+use crate::wire::{Attributes, Data, Entry, Message, Name, Reply, Request, Scouted, Stat, encode};
 
 const DATA: &[u8] = b"data";
 
@@ -82,6 +82,25 @@ impl Scene {
                         ));
                         page(if above.is_none() { top } else { &[("inner", Kind::File)] })
                     }
+                    Request::Scout { dir, .. } if top[0].0 == "scouted" => {
+                        let Reply::Entries(page, owners) = page(&[("../../outside/a", Kind::File)])
+                        else {
+                            unreachable!()
+                        };
+                        let scouted = Scouted {
+                            attributes: entry(Kind::Directory, &outside),
+                            is_whole: true,
+                            page,
+                            owners,
+                        };
+                        let at = Name { dir, name: b"scouted".to_vec().into() };
+                        link.send(&Message::Reply(
+                            id,
+                            Ok(Reply::Scouted(at, scouted.into())),
+                            true,
+                        ));
+                        Reply::Done
+                    }
                     Request::Files(_, names) => Reply::Files(
                         names
                             .iter()
@@ -115,6 +134,9 @@ fn a_name_is_one_component() {
             );
             assert_eq!([scene.names("copy"), scene.names("outside")], [[""; 0]; 2]);
         }
+        let scene = Scene::new();
+        let trouble = scene.sync_all(role, &SyncOptions::new(), &[("scouted", Kind::Directory)]);
+        assert_eq!(trouble, Some(Trouble::Violation("a name that is not one component of a path")));
     }
 }
 

@@ -118,6 +118,13 @@ pub enum Request {
         path: OsString,
         rest: OsString,
     },
+    /// Enter and list small directories below this one, the nearest first, until the listings have
+    /// about `bytes`. They get the `numbers` in the order in which they are sent.
+    Scout {
+        dir: u64,
+        numbers: Range<u64>,
+        bytes: u64,
+    },
 }
 
 /// Bytes, with a hash from when they were read.
@@ -149,6 +156,17 @@ pub enum Reply {
     /// The hole before each chunk, its length and its hash; and whether the file has grown.
     Chunks(Vec<(u64, u32, Hash)>, bool),
     Done,
+    /// An answer to `Scout`, of which the last is `Done`.
+    Scouted(Name, Box<Scouted>),
+}
+
+/// A directory with all its entries.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scouted {
+    pub attributes: Attributes,
+    pub is_whole: bool,
+    pub page: ByteBuf,
+    pub owners: Vec<(Table, u32, String)>,
 }
 
 /// One name in a directory.

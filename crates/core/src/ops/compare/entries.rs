@@ -20,6 +20,10 @@ use crate::tree::Visit;
 
 type Visited<A, B> = Visit<Directory<<A as Source>::Dir, <B as Source>::Dir>>;
 
+fn examined<S: Source>(end: &S, at: At<'_, S::Dir>) -> Result<Option<Metadata>> {
+    end.metadata(at)?.map_or(Ok(None), |listed| end.examine(at, listed))
+}
+
 impl<A: Source, B: Source> Comparer<'_, A, B> {
     pub(super) fn compare(
         &self,
@@ -30,8 +34,8 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
         let entries = [item.first.entry(), item.second.entry()];
         let lacking = item.parent.and_then(|parent| parent.unlisted.get()?.get(name));
         let found = [
-            if lacking == Some(&0) { None } else { self.ends.0.metadata(item.first)? },
-            if lacking == Some(&1) { None } else { self.ends.1.metadata(item.second)? },
+            if lacking == Some(&0) { None } else { examined(self.ends.0, item.first)? },
+            if lacking == Some(&1) { None } else { examined(self.ends.1, item.second)? },
         ];
         if let [Some(first), Some(second)] = found
             && options.links.keep_directories
@@ -144,7 +148,7 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
     ) -> Result<Visited<A, B>> {
         let [first, second] = metadata;
         let aspect = match (first.kind, second.kind) {
-            (Kind::Directory, Kind::Directory) => return self.enter(item, metadata),
+            (Kind::Directory, Kind::Directory) => return self.enter(item),
             (Kind::Directory, _) | (_, Kind::Directory) => Some(Aspect::Kind),
             _ if item.parent.is_none() => self.compare_contents(item, metadata, scratch)?,
             (first, second) if first != second => Some(Aspect::Kind),
@@ -169,8 +173,9 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
         Ok(Visit::Done)
     }
 
-    fn enter(&self, item: &Item<'_, A, B>, metadata: [Metadata; 2]) -> Result<Visited<A, B>> {
-        let dirs = (self.ends.0.enter(item.first)?.0, self.ends.1.enter(item.second)?.0);
+    fn enter(&self, item: &Item<'_, A, B>) -> Result<Visited<A, B>> {
+        let (first, second) = (self.ends.0.enter(item.first)?, self.ends.1.enter(item.second)?);
+        let (dirs, metadata) = ((first.0, second.0), [first.1, second.1]);
         let (filter, device) = (&self.options.filter, metadata[0].identity.device);
         let place = |side: usize| {
             item.parent.map_or_else(Place::default, |it| it.places[side].join(item.first.name))
@@ -238,12 +243,18 @@ impl<A: Source, B: Source> Comparer<'_, A, B> {
         ];
         let has_time = self.options.transfer.is_within_window(first.modified, second.modified)
             || is_same_time(first.modified, second.modified, || apparent_step(second));
-        let has_owner = (!options.owner || first.uid == second.uid)
-            && (!options.group || first.gid == second.gid);
+        let unknown = [first.unknown, second.unknown];
+        let has_owner =
+            (!options.owner || first.uid == second.uid || unknown.iter().any(|it| it.uid))
+                && (!options.group || first.gid == second.gid || unknown.iter().any(|it| it.gid));
+        let has_mode = first.mode == second.mode || unknown.iter().any(|it| it.mode);
         let alike = [
-            (Aspect::Mode, !options.permissions || first.mode == second.mode || first.is_symlink()),
+            (Aspect::Mode, !options.permissions || has_mode || first.is_symlink()),
             (Aspect::Owner, has_owner),
-            (Aspect::Time, !options.takes_time(first.kind) || has_time),
+            (
+                Aspect::Time,
+                !options.takes_time(first.kind) || has_time || unknown.iter().any(|it| it.modified),
+            ),
             (Aspect::Xattrs, options.changed_xattrs(xattrs[0].clone(), first).is_like(&xattrs[1])),
             (
                 Aspect::Links,

@@ -55,9 +55,12 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
             Self::all_attributes(&changed, options.changed_xattrs(xattrs, &changed));
         let Attributes { metadata, preserve, .. } = &mut attributes;
         let user = self.destination.user();
-        preserve.skips_user = !options.owner;
+        // What the source has no record of is left alone, unless the options say what it is to be.
+        let unknown = source.unknown;
+        preserve.skips_user = !options.owner || unknown.uid && changed.uid == source.uid;
         // The mode of a copy that is not meant to have its source's owner does not hang on its group.
         preserve.skips_group = !options.group
+            || unknown.gid && changed.gid == source.gid
             || !options.owner && user.uid != 0 && !user.groups.contains(&metadata.gid);
         preserve.acls_like_xattrs = !options.takes_acls();
         if preserve.skips_user && preserve.skips_group {
@@ -66,11 +69,11 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         if !options.takes_any_xattr() {
             preserve.xattrs = Keep::No;
         }
-        if !options.takes_time(source.kind) {
+        if !options.takes_time(source.kind) || unknown.modified {
             preserve.times = Keep::No;
         }
         match old.filter(|old| old.kind == source.kind) {
-            _ if options.permissions => {}
+            _ if options.permissions && !(unknown.mode && changed.mode == source.mode) => {}
             Some(old) => metadata.mode = old.mode,
             None if item.is_placeholder => (metadata.mode, preserve.mode) = (0o777, Keep::No),
             None => (metadata.mode, preserve.mode) = (metadata.mode & 0o777, Keep::No),

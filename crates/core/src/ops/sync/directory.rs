@@ -186,6 +186,9 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
                 self.destination.remove(At { name, ..at }, Kind::File, &mut Turn::alone())?;
             }
         }
+        if !self.destination.holds_attributes(at.dir) {
+            return Ok(true);
+        }
         let (attributes, flaws) = match pair.is_new || self.pass.is_revisit() {
             true => (None, None),
             false => self.flaws(item, (at, &pair.found), &pair.metadata)?.unzip(),

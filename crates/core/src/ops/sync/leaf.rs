@@ -30,11 +30,37 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
     pub(super) fn sync_leaf(
         &self,
         item: Item<'_, S, D>,
-        metadata: &Metadata,
+        listed: &Metadata,
         turn: &mut Turn<'_>,
         scratch: &mut Scratch,
     ) -> Result<bool> {
         let existing = self.existing(item)?.filter(|existing| !self.would_be_gone(item, existing));
+        let existing = match existing.zip(item.destination) {
+            Some((found, at)) => self.destination.examine(at, found)?,
+            None => None,
+        };
+        let SyncOptions { itemize, remove_sources, earlier, .. } = self.options;
+        let only_copies = existing.is_none() && !itemize && !remove_sources && earlier.is_empty();
+        // An object's attributes come with its data, so a new one costs one request.
+        if listed.kind == Kind::File && only_copies {
+            match self.sync_examined(item, (listed, None), turn, scratch) {
+                Err(error)
+                    if *error.cause() == Cause::Changed && self.source.lists_no_attributes() => {}
+                synced => return synced,
+            }
+        }
+        let gone = || item.source.entry().error(Operation::Stat, Errno::NOENT);
+        let metadata = self.source.examine(item.source, *listed)?.ok_or_else(gone)?;
+        self.sync_examined(item, (&metadata, existing), turn, scratch)
+    }
+
+    fn sync_examined(
+        &self,
+        item: Item<'_, S, D>,
+        (metadata, existing): (&Metadata, Option<Metadata>),
+        turn: &mut Turn<'_>,
+        scratch: &mut Scratch,
+    ) -> Result<bool> {
         if let Some(why) = self.skip(item, metadata, existing.as_ref())? {
             let skipped = (Action::Skipped(why), Before::default());
             let tell = || self.itemize((item, metadata), || item.path(), skipped, None);
@@ -60,7 +86,9 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         };
         let outcome = if !can_be_made {
             self.leave_out(leaf, turn)?
-        } else if self.names_of(metadata) > 1 {
+        } else if self.names_of(metadata) > 1
+            && (self.destination.has_links() || keeps(Feature::HardLinks))
+        {
             self.sync_linked(leaf, turn, scratch)?
         } else {
             self.keep_or_copy(leaf, turn, scratch)?

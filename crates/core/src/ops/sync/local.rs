@@ -192,36 +192,43 @@ impl<'a> LocalSync<'a> {
 /// keeps the sync from deleting what it is told to keep there.
 fn resolve(engine: &Engine<'_>, top: &Path, options: &SyncOptions) -> Result<SyncOptions> {
     let mut options = options.clone();
-    let refuse = |path: &Path, why| Err(Error::new(Operation::Backup, path, Cause::Invalid(why)));
-    let suffix = options.backup_suffix().map(OsStr::to_owned);
-    let earlier = options.earlier.iter_mut().map(|(path, _)| (path, false));
-    for (path, is_for_backups) in earlier.chain(options.backup_dir.iter_mut().map(|it| (it, true)))
-    {
+    let way_down = |path: &mut PathBuf| {
         *path = below(top, path);
-        match Nesting::of(engine, top, path) {
-            Nesting::CopyInside(Some(way)) if way != Path::new("") => {
-                options.filter.protect_directory(&way)
-            }
-            Nesting::CopyInside(_)
-                if is_for_backups && suffix.as_deref().is_some_and(OsStr::is_empty) =>
-            {
-                return refuse(path, "backups in the destination itself need a suffix");
-            }
-            _ => {}
+        if let Nesting::CopyInside(way) = Nesting::of(engine, top, path) { way } else { None }
+    };
+    for way in options.earlier.iter_mut().filter_map(|(path, _)| way_down(path)) {
+        if way != Path::new("") {
+            options.filter.protect_directory(&way);
         }
     }
-    match (&suffix, &options.backup_dir) {
-        (Some(suffix), _) if suffix.as_bytes().iter().any(|byte| b"/\0".contains(byte)) => {
+    let way = options.backup_dir.as_mut().and_then(way_down);
+    protect_backups(&mut options, top, way.as_deref()).map(|()| options)
+}
+
+/// Keeps a sync into `top` from deleting its own backups. `way` leads from there down to their
+/// directory, if that is inside.
+pub(super) fn protect_backups(
+    options: &mut SyncOptions,
+    top: &Path,
+    way: Option<&Path>,
+) -> Result<()> {
+    let refuse = |path: &Path, why| Err(Error::new(Operation::Backup, path, Cause::Invalid(why)));
+    let Some(suffix) = options.backup_suffix().map(OsStr::to_owned) else { return Ok(()) };
+    match (&options.backup_dir, way) {
+        _ if suffix.as_bytes().iter().any(|byte| b"/\0".contains(byte)) => {
             return refuse(top, "a suffix cannot hold a slash");
         }
-        (Some(suffix), None) if suffix.is_empty() => {
+        (None, _) if suffix.is_empty() => {
             return refuse(top, "backups beside the files need a suffix");
         }
-        (Some(suffix), None) => options.filter.protect_suffix(suffix),
-
+        (None, _) => options.filter.protect_suffix(&suffix),
+        (Some(_), Some(way)) if way != Path::new("") => options.filter.protect_directory(way),
+        (Some(path), Some(_)) if suffix.is_empty() => {
+            return refuse(path, "backups in the destination itself need a suffix");
+        }
         _ => {}
     }
-    Ok(options)
+    Ok(())
 }
 
 /// `path` as seen from the directory `top`, which need not exist yet.

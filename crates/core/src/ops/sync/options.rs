@@ -38,11 +38,11 @@ pub(super) enum Reuse {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SyncOptions {
-    pub(super) checksum: bool,
+    pub(crate) checksum: bool,
     pub(super) delete: bool,
     pub(super) max_delete: Option<u64>,
-    pub(super) dry_run: bool,
-    pub(super) verify: bool,
+    pub(crate) dry_run: bool,
+    pub(crate) verify: bool,
     pub(super) durable: bool,
     pub(super) one_file_system: bool,
     pub(super) filter: Filter,
@@ -50,11 +50,11 @@ pub struct SyncOptions {
     pub(super) data: DataOptions,
     pub(super) attributes: AttributeOptions,
     pub(super) transfer: TransferRules,
-    pub(super) links: LinkOptions,
+    pub(crate) links: LinkOptions,
     pub(super) delete_excluded: bool,
     pub(super) delete_after: bool,
     pub(super) force: bool,
-    pub(super) remove_sources: bool,
+    pub(crate) remove_sources: bool,
     backup: bool,
     suffix: Option<OsString>,
     pub(super) backup_dir: Option<PathBuf>,

@@ -1,4 +1,4 @@
-//! A sync into a tree of this host from a source on another.
+//! A sync into a tree of this host from a source on another, or in a bucket.
 
 use std::ffi::CStr;
 use std::os::fd::AsFd;
@@ -22,10 +22,10 @@ use crate::tree;
 /// way from there to the destination. The answer says how the two trees overlap, if they do.
 pub type FindMarker<'a> = &'a dyn Fn(&CStr, [&Path; 2]) -> Result<Option<Cause>>;
 
-/// `source` has applied the options that choose entries. The result has the counts of changes.
+/// A far `source` has applied the options that choose entries. The result has the counts of changes.
 pub(crate) fn receive<S: Source>(
     coordinator: &Coordinator<'_>,
-    (source, find_marker): (&S, FindMarker<'_>),
+    (source, find_marker): (&S, Option<FindMarker<'_>>),
     destination: &Path,
     options: &SyncOptions,
 ) -> SyncReport {
@@ -48,7 +48,7 @@ pub(crate) fn receive<S: Source>(
             Ok(_) => {}
         }
         let holder = if own.is_dir() { bare.clone() } else { bare.with_file_name("") };
-        match overlap(&holder, find_marker)? {
+        match find_marker.map_or(Ok(None), |find_marker| overlap(&holder, find_marker))? {
             // A file may be copied to another name in its own directory.
             Some(Cause::SameFile)
                 if !own.is_dir() && Some(top.entry().file_name()) != bare.file_name() => {}
@@ -61,7 +61,8 @@ pub(crate) fn receive<S: Source>(
             c_path(&bare, Operation::Stat)?
         };
         let list = options.selection.as_ref().and_then(Selection::hash);
-        let transfer = options.transfer.prune_empty(false);
+        let transfer =
+            options.transfer.prune_empty(options.transfer.prune_empty && !source.is_far());
         LocalSync::begin(coordinator, (operand, list), &options.clone().transfer(transfer))
     };
     engine.run.mounts.note_remote();

@@ -1,37 +1,33 @@
 //! The source's host: answering requests about an [`Offer`].
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::ffi::{CStr, CString, OsString};
+mod listing;
+
+use std::collections::{HashMap, VecDeque};
+use std::ffi::{CString, OsString};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use offcopy_core::unstable::end::{Contents, Listing};
+use offcopy_core::unstable::end::Contents;
 use offcopy_core::unstable::lock;
 use offcopy_core::unstable::remote::{
-    self as engine, Described, Offer, OfferedDir, latest_metadata, next_extent, read_fully,
+    self as engine, Offer, OfferedDir, latest_metadata, next_extent, read_fully,
 };
 use offcopy_core::{Cause, Error, Job, Metadata, Operation, SourceTree, SyncOptions};
-use serde_bytes::{ByteBuf, Bytes};
 
 use crate::chunks::{self, LARGEST_AVERAGE, SMALLEST_AVERAGE};
 use crate::link::{Inbox, Link};
-use crate::names::{Names, Table};
+use crate::names::Names;
 use crate::trouble::Trouble;
 use crate::wire::{
-    Attributes, Data, Entry, Failure, LONGEST_READ, MOST_CHUNKS, MOST_ITEMS, Message, Name, Pinned,
-    Reply, Request, SMALL_FILE, Stat, encode,
+    Data, Failure, LONGEST_READ, MOST_CHUNKS, MOST_ITEMS, Message, Name, Pinned, Reply, Request,
+    SMALL_FILE, Stat,
 };
 
-/// A peer of this release stays far below both.
+/// A peer of this release stays far below this.
 const MOST_WAITING: usize = 8192;
-const MOST_DIRECTORIES: usize = 1 << 18;
 /// The requests that are worked on at once: on storage that keeps them waiting, and on a disk.
 const THREADS: [usize; 2] = [256, 8];
-/// The names that are looked at before some are sent.
-const PAGE: usize = 1024;
-const LONGEST_ENTRY: usize = 1 << 20;
 
 type Answer = Result<Reply, Failure>;
 
@@ -101,7 +97,9 @@ fn serve<T>(
                 let mut state = lock(&backlog);
                 // The peer finds all its further work in listings.
                 match request {
-                    Request::Enter(..) => state.requests.push_front((id, request)),
+                    Request::Enter(..) | Request::Scout { .. } => {
+                        state.requests.push_front((id, request))
+                    }
                     _ => state.requests.push_back((id, request)),
                 }
                 if state.requests.len() > state.idle
@@ -188,6 +186,7 @@ impl Server<'_, '_> {
         let odd = || Err(self.link.violated("a request beyond the limits"));
         match request {
             Request::Enter(number, above) => self.enter(id, number, above),
+            Request::Scout { dir, numbers, bytes } => self.scout(id, dir, numbers, bytes),
             Request::Files(_, names) if names.len() > MOST_ITEMS => odd(),
             Request::Files(dir, names) => {
                 let mut room = LONGEST_READ;
@@ -290,102 +289,4 @@ impl Server<'_, '_> {
             }
         }
     }
-
-    /// Sends all the replies but the last.
-    fn enter(&self, id: u64, number: u64, above: Option<Name>) -> Answer {
-        let (offer, above) = (self.offer.clone()?, above.map(|at| self.find(&at)).transpose()?);
-        let entered = offer.enter(above.as_ref().map(|(dir, name)| (&**dir, &**name)));
-        let (dir, own) = entered
-            .map(|(dir, own)| (Arc::new(dir), own))
-            .map_err(|error| Failure::from(&error))?;
-        {
-            let mut dirs = lock(&self.dirs);
-            if dirs.insert(number, Arc::clone(&dir)).is_some() || dirs.len() > MOST_DIRECTORIES {
-                return Err(self.link.violated("too many directories"));
-            }
-        }
-        if offer.is_remote(&dir) {
-            self.most_threads.store(THREADS[0], Relaxed);
-        }
-        let only =
-            self.only.filter(|_| above.is_none()).map(|name| name.as_bytes().to_vec().into());
-        let send = |reply| self.link.send(&Message::Reply(id, Ok(reply), true));
-        send(Reply::Entered {
-            attributes: Attributes::of(&own, false),
-            is_whole: offer.is_whole(&dir),
-            only,
-        });
-        let names = offer.names(&dir).map_err(|error| Failure::from(&error))?;
-        let (mut page, mut owners) = (Vec::new(), BTreeSet::from_iter(owners_of(&own)));
-        for start in (0..names.len()).step_by(PAGE).take_while(|_| self.link.trouble().is_none()) {
-            for (name, described) in
-                describe(offer, &dir, &names, start..names.len().min(start + PAGE))
-            {
-                owners.extend(described.iter().flat_map(owners_of));
-                let sent = described
-                    .map(|it| Attributes::of(&it, offer.removes()))
-                    .map_err(|it| Failure::from(&it));
-                let entry = |sent| encode::<Entry<'_>>(&(Bytes::new(name.to_bytes()), sent));
-                let too_large = || {
-                    entry(Err(Failure::new(
-                        Operation::ReadXattr,
-                        Cause::Invalid("they have over 1 MiB"),
-                    )))
-                };
-                page.extend(
-                    Some(entry(sent))
-                        .filter(|it| it.len() <= LONGEST_ENTRY)
-                        .unwrap_or_else(too_large),
-                );
-                if page.len() >= LONGEST_ENTRY / 8 || owners.len() >= PAGE {
-                    send(self.entries(std::mem::take(&mut page), std::mem::take(&mut owners)));
-                }
-            }
-        }
-        Ok(self.entries(page, owners))
-    }
-
-    fn entries(&self, page: Vec<u8>, owners: BTreeSet<(bool, u32)>) -> Reply {
-        let named = |(is_group, id)| {
-            let table = if is_group { Table::Groups } else { Table::Users };
-            (table, id, self.names.look_up(table, id))
-        };
-        // Root is root everywhere.
-        Reply::Entries(
-            ByteBuf::from(page),
-            owners.into_iter().filter(|it| it.1 != 0).map(named).collect(),
-        )
-    }
-}
-
-/// The ids that an entry names, each with whether it is a group's.
-fn owners_of(own: &Described) -> impl Iterator<Item = (bool, u32)> {
-    [(false, own.metadata.uid), (true, own.metadata.gid)].into_iter().chain(own.xattrs.acl_ids())
-}
-
-/// The entries that are offered among some names. On slow storage, several are looked at at once.
-fn describe<'n>(
-    offer: &Offer<'_>,
-    dir: &OfferedDir,
-    names: &'n Listing,
-    range: Range<usize>,
-) -> Vec<(&'n CStr, Result<Described, Error>)> {
-    let (next, found) = (AtomicUsize::new(range.start), Mutex::new(Vec::new()));
-    let work = || {
-        while let index = next.fetch_add(1, Relaxed)
-            && index < range.end
-        {
-            let name = names.get(index).0;
-            let described = offer.describe(dir, name).transpose();
-            lock(&found).extend(described.map(|described| (name, described)));
-        }
-    };
-    std::thread::scope(|scope| {
-        for _ in 0..if offer.is_remote(dir) { (range.len() / 4).min(32) } else { 0 } {
-            // With fewer threads it only takes longer.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
-        }
-        work();
-    });
-    found.into_inner().unwrap_or_else(PoisonError::into_inner)
 }
