@@ -31,6 +31,12 @@ pub fn temporary_name(mark: char) -> CString {
     CString::new(format!("{mark}offcopy1-{}", random_digits())).unwrap_or_default()
 }
 
+/// How the temporary names for the result `name` of a join begin, after their mark. Eight random
+/// digits follow, so they have the form of a [`temporary_name`].
+pub(crate) fn temporary_start(name: &[u8]) -> String {
+    format!("offcopy1-{:08x}", hash(name) as u32)
+}
+
 /// The name under which `name` is staged. A sync never copies such names, and removes those that
 /// an interrupted run has left.
 pub(crate) fn staged_name(mark: char, name: &[u8], suffix: &str) -> CString {

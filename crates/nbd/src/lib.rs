@@ -41,7 +41,6 @@ mod codec_tests;
 mod disk;
 mod fault;
 mod image;
-mod mutex;
 mod net;
 mod server;
 mod sys;

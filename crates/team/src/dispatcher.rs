@@ -9,13 +9,13 @@ use std::thread::Scope;
 use std::time::Duration;
 
 use offcopy_core::Stop;
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::peers::{
     AnyVisitor, Backlog, Balancer, Engine, Origin, Outcome, SharedWalk, walk_in_order, walk_shared,
 };
 use offcopy_core::unstable::sys;
 
 use crate::cache::refresh;
-use crate::lock::lock;
 use crate::message::{Demand, SentUnit, WalkMessage};
 use crate::mirrors::SentStop;
 use crate::neighbours::LEADER;

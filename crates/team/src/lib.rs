@@ -22,7 +22,6 @@ mod shared_file;
 
 // What a rank keeps.
 mod devices;
-mod lock;
 mod neighbours;
 mod registry;
 mod team;

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::peers::{Claim, Engine, FileId, FirstName, LocalEntry, Location};
 use offcopy_core::{Cause, Error, Operation};
 
 use crate::address::Address;
 use crate::codec::{decode, encode};
 use crate::devices::Numbers;
-use crate::lock::lock;
 use crate::message::{Message, WalkMessage};
 use crate::neighbours::LEADER;
 use crate::registry::{Request, home_of};

@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::lock::lock;
+use offcopy_core::unstable::lock;
+
 use crate::message::{Demand, Message, WalkMessage};
 
 /// The rank that starts with all the work, and speaks for the team.

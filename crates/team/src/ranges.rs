@@ -10,6 +10,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::peers::{
     CopyPiece, DataOptions, Engine, Fault, Filesystem, Helpers, Input, Output, copy_stolen_range,
 };
@@ -18,7 +19,6 @@ use offcopy_core::{Cause, Kind, Metadata, Operation};
 
 use crate::address::Address;
 use crate::codec::decode;
-use crate::lock::lock;
 use crate::message::{Demand, WalkMessage};
 use crate::shared_file::{Remainder, SharedFile, Version};
 use crate::team::{Split, Team};

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
+use offcopy_core::unstable::lock;
+
 use crate::codec::{decode, encode};
-use crate::lock::lock;
 use crate::message::Message;
 use crate::registry::Registry;
 use crate::team::{Outgoing, Settings, Team};

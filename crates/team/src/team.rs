@@ -8,11 +8,11 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use offcopy_core::Progress;
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::peers::Engine;
 
 use crate::codec::{Payload, decode, encode};
 use crate::devices::Device;
-use crate::lock::lock;
 use crate::message::{Demand, Message, WalkMessage};
 use crate::neighbours::{LEADER, Neighbours};
 use crate::registry::{Request, Requester};

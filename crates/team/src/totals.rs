@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use offcopy_core::unstable::lock;
 use offcopy_core::{Progress, Report};
 
 use crate::codec::{Payload, decode, encode};
-use crate::lock::lock;
 use crate::message::Message;
 use crate::mirrors::SentReport;
 use crate::neighbours::LEADER;

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from labkit.gateway import until
 from labkit.storage import used_bytes
 
 MIB = 1 << 20
@@ -145,3 +146,25 @@ def test_scoutfs_loses_nothing_wherever_a_move_ends(scoutfs, error):
             again = sorted(folder.glob("part*")) if piece % 2 else parts
             assert cat(*again, *join, env=scoutfs.environment() if piece else {}).returncode == 0
         assert (folder / "out").read_bytes() == whole and os.listdir(folder) == ["out"]
+
+
+def test_a_rerun_removes_what_a_killed_join_left_but_not_what_a_live_one_needs(room):
+    (part,), whole = make_parts(room, 1000)
+
+    def start():
+        """It waits for its standard input, with its file staged."""
+        before = len(os.listdir())
+        joining = subprocess.Popen(
+            ["offcopy", "cat", part, "-", "-o", "out"], stdin=subprocess.PIPE
+        )
+        until(lambda: len(os.listdir()) > before)
+        return joining
+
+    with start() as live:
+        with start() as killed:
+            killed.kill()
+        cat(part, "-o", "out", check=True)
+        live.communicate(b"more")
+    assert live.returncode == 0 and (room / "out").read_bytes() == whole + b"more"
+    cat(part, "-o", "out", check=True)
+    assert sorted(os.listdir()) == ["out", "part0"]

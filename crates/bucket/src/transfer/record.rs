@@ -162,3 +162,26 @@ pub(crate) fn abort_abandoned(bucket: &Bucket<'_>, top: &Url, has_succeeded: boo
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_read_and_a_later_one_is_left_alone() {
+        let read = |version: u32| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let fields = r#""key":"a/b","upload_id":"U","part_size":8,"has_crc":true,"source":"00","file":[{"Unix":[47,255]},9,5,6]"#;
+            fs::write(&file, format!(r#"{{"version":{version},{fields}}}"#)).unwrap();
+            Record::locked(file.path().into(), file.reopen().unwrap()).unwrap().read()
+        };
+        let plan = read(1).unwrap();
+        assert_eq!(
+            (&*plan.key, &*plan.upload_id, plan.part_size, plan.has_crc),
+            ("a/b", "U", 8, true)
+        );
+        let (path, size, seconds, nanos) = plan.file.unwrap();
+        assert_eq!((path.as_encoded_bytes(), size, seconds, nanos), (&b"/\xff"[..], 9, 5, 6));
+        assert!(read(2).is_none());
+    }
+}

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
+
+use offcopy_core::unstable::lock;
 
 use crate::console::describe_io;
 
@@ -36,10 +38,6 @@ enum Route {
 }
 
 pub struct Outlet(Route);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Outlet {
     pub fn new(file: File) -> io::Result<Self> {

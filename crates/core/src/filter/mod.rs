@@ -163,6 +163,7 @@ impl Filter {
     }
 
     /// Whether it has rules that the directories of a tree hold, in files.
+    #[doc(hidden)]
     pub fn reads_directories(&self) -> bool {
         self.has_dir_merges
     }

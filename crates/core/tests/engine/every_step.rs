@@ -116,9 +116,10 @@ fn a_join_leaves_the_old_result_or_the_whole_new_one() {
         let report = case.run(|_| None, || job().concat(&parts, &out, &ConcatOptions::new()));
         let expected = if report.is_success() || case.is_harmless() { &whole[..] } else { b"old" };
         assert!(fs::read(&out).unwrap() == expected, "{case:?}");
-        if case.mishap != Mishap::Death {
-            assert_eq!(scratch.names(""), ["out", "parts"], "{case:?}");
+        if case.mishap == Mishap::Death {
+            assert!(job().concat(&parts, &out, &ConcatOptions::new()).is_success());
         }
+        assert_eq!(scratch.names(""), ["out", "parts"], "{case:?}");
     });
 }
 

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offcopy_core::Cause;
+use offcopy_core::unstable::lock;
 use rustix::event::PollFlags;
 
 use super::handshake::{self, Negotiated};
 use super::remote::Remote;
 use crate::fault::Result;
-use crate::mutex::lock;
 use crate::net::{self, Deadline, Stream};
 use crate::wire::replies::{Completion, Replies};
 use crate::wire::transmission::{Request, command};

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::SystemTime;
 
 use offcopy_core::Cause;
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::sys;
 use rustix::fs;
 use rustix::io::Errno;
@@ -18,7 +19,6 @@ use rustix::io::Errno;
 use super::locks::{self, Access};
 use super::{filesystem, loops};
 use crate::fault::{Fault, Result};
-use crate::mutex::lock;
 
 pub struct Disk {
     file: File,

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 
 use offcopy_core::Cause;
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::sys;
 use rustix::io::Errno;
 
 use super::file::Disk;
 use crate::fault::Result;
-use crate::mutex::lock;
 
 /// A range of an image in one state. It begins where the one before it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

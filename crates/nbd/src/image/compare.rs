@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use offcopy_core::unstable::lock;
 use offcopy_core::{Cause, Error, Operation};
 
 use super::channel::{Channel, REGION};
@@ -12,7 +13,6 @@ use super::run::{Result, Run};
 use super::transfer::Transfer;
 use super::worker::{Queue, Segment, in_parallel};
 use crate::disk::pieces;
-use crate::mutex::lock;
 
 /// Maps are trusted in units of this, which every server's block size divides.
 const MAP_UNIT: u64 = 64 << 10;

@@ -4,12 +4,12 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use offcopy_core::unstable::lock;
 use offcopy_core::{Bytes, Cancel, Cause, Error, Event, Operation, Progress, Report, Stop};
 
 use super::options::ImageCopy;
 use super::outcome::{Outcome, Plan, Zeros};
 use super::throttle::Throttle;
-use crate::mutex::lock;
 use crate::net::POLL_INTERVAL;
 
 pub type Result<T> = std::result::Result<T, Error>;

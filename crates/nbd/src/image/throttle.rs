@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::mutex::lock;
+use offcopy_core::unstable::lock;
 
 /// After a pause, the copy may catch up on this much time.
 const BURST: Duration = Duration::from_millis(100);

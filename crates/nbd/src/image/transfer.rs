@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::sys;
 use offcopy_core::{Error, Operation};
 use rustix::io::Errno;
@@ -19,7 +20,6 @@ use super::worker::{self, Context, Queue, Segment};
 use super::writer::{RegionState, Writer};
 use crate::disk::{is_zero, pieces};
 use crate::fault::Fault;
-use crate::mutex::lock;
 
 /// The smallest run of zeros that is looked for, and the unit of holes on nearly every filesystem.
 const BLOCK: u64 = 4096;

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::sys;
 
 use super::channel::{Channel, PendingRead, REQUEST};
 use super::run::{Result, Run};
 use super::writer::{RegionState, Writer};
-use crate::mutex::lock;
 
 /// The most bytes that a worker takes at a time. More keeps read-ahead going and joins more zeros;
 /// less lets the workers finish together.

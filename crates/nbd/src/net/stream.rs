@@ -7,13 +7,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use offcopy_core::Cancel;
+use offcopy_core::unstable::lock;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SendAncillaryBuffer, SendFlags, Shutdown, sockopt};
 
 use super::wait::{Deadline, POLL_INTERVAL};
 use crate::fault::{Fault, Result};
-use crate::mutex::lock;
 use crate::sys;
 
 /// A Unix socket does not grow its buffer as TCP does, and the default holds less than a request.

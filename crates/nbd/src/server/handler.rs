@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::sys;
 use offcopy_core::{Cancel, Cause, Error, Operation};
 use rustix::io::Errno;
@@ -11,7 +12,6 @@ use rustix::io::Errno;
 use super::handshake::{CONTEXT, Negotiated};
 use super::image::{Image, SIZES};
 use crate::fault::{Fault, Result};
-use crate::mutex::lock;
 use crate::net::{Deadline, Stream};
 use crate::wire::transmission::{Descriptor, Request, command, error, flag};
 

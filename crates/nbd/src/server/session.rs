@@ -10,6 +10,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::thread::Scope;
 
 use offcopy_core::Cause;
+use offcopy_core::unstable::lock;
 use offcopy_core::unstable::sys;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
@@ -19,7 +20,6 @@ use super::image::SIZES;
 use super::reading::{self, Buffers};
 use crate::disk::pieces;
 use crate::fault::{Fault, Result};
-use crate::mutex::lock;
 use crate::net;
 use crate::wire::transmission::{Request, command};
 

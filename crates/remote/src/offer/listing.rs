@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use offcopy_core::unstable::end::Listing;
-use offcopy_core::unstable::lock;
 use offcopy_core::unstable::remote::{Described, Offer, OfferedDir};
+use offcopy_core::unstable::{lock, sys};
 use offcopy_core::{Cause, Error, Kind, Operation};
 use serde_bytes::{ByteBuf, Bytes};
 
@@ -192,7 +192,7 @@ fn describe<'n>(
     std::thread::scope(|scope| {
         for _ in 0..if offer.is_remote(dir) { (range.len() / 4).min(32) } else { 0 } {
             // With fewer threads it only takes longer.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+            let _ = sys::spawn(scope, work);
         }
         work();
     });

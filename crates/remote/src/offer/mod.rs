@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use offcopy_core::unstable::end::Contents;
-use offcopy_core::unstable::lock;
 use offcopy_core::unstable::remote::{
     self as engine, Offer, OfferedDir, latest_metadata, next_extent, read_fully,
 };
+use offcopy_core::unstable::{lock, sys};
 use offcopy_core::{Cause, Error, Job, Metadata, Operation, SourceTree, SyncOptions};
 
 use crate::chunks::{self, LARGEST_AVERAGE, SMALLEST_AVERAGE};
@@ -105,8 +105,7 @@ fn serve<T>(
                 if state.requests.len() > state.idle
                     && state.threads < server.most_threads.load(Relaxed)
                 {
-                    state.threads +=
-                        usize::from(std::thread::Builder::new().spawn_scoped(scope, work).is_ok());
+                    state.threads += usize::from(sys::spawn(scope, work).is_ok());
                 }
                 has_work.notify_one();
                 let is_in_bounds = state.requests.len() <= MOST_WAITING && state.threads > 0;

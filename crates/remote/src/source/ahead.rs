@@ -10,7 +10,7 @@ use offcopy_core::unstable::lock;
 use offcopy_core::{Kind, Metadata};
 
 use super::budget::{Budget, Share};
-use super::dir::Entries;
+use super::entries::Entries;
 use crate::link::{Link, Pending};
 use crate::wire::{Data, LONGEST_READ, Reply, Request, SMALL_FILE, Stat};
 

@@ -5,6 +5,7 @@
 mod ahead;
 mod budget;
 mod dir;
+mod entries;
 mod file;
 mod plan;
 mod scout;
@@ -18,7 +19,8 @@ use std::sync::{Arc, Mutex};
 
 use ahead::Ahead;
 use budget::Budgets;
-use dir::{Entries, FarDir, MOST_LISTED};
+use dir::FarDir;
+use entries::{Entries, MOST_LISTED};
 use file::OpenFile;
 use offcopy_core::unstable::end::{At, Contents, FileId, Listing, Mention, Source, Xattrs};
 use offcopy_core::unstable::lock;

@@ -65,8 +65,10 @@ impl Connect for Ssh<'_> {
         )?);
         let (mut child, pipes) = shell.start(Route::Login)?;
         // Somebody at a terminal may be typing a password.
-        let timeout =
-            if std::fs::File::open("/dev/tty").is_ok() { Duration::MAX } else { self.timeout };
+        let has_terminal = std::fs::File::open("/dev/tty").is_ok();
+        let may_have_asked =
+            has_terminal || std::env::var_os("SSH_ASKPASS").is_some() || shell.is_shared_by_user();
+        let timeout = if has_terminal { Duration::MAX } else { self.timeout };
         let greeted = helper::await_greeting(
             &pipes,
             &Patience { timeout, ..patience.clone() },
@@ -96,8 +98,8 @@ impl Connect for Ssh<'_> {
                 add_channel((&shell, route), (link, session), &children, &patience)
             };
             // With one channel the session is only slower.
-            let _ =
-                std::thread::Builder::new().spawn(move || widen::watch(&link, round_trip, &add));
+            let _ = std::thread::Builder::new()
+                .spawn(move || widen::watch(&link, (round_trip, may_have_asked), &add));
         }
         Ok(connection)
     }

@@ -109,6 +109,11 @@ impl Shell {
         Path::new(&self.program).file_name().is_some_and(|name| name == "ssh")
     }
 
+    /// Whether the login may be that of an earlier ssh, through the user's own `ControlPath`.
+    pub fn is_shared_by_user(&self) -> bool {
+        self.control.is_none()
+    }
+
     fn command(&self, options: &[String]) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments[0]).args(options).args(&self.arguments[1]);

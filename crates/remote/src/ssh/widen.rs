@@ -3,6 +3,8 @@
 //! OpenSSH lets a channel have 2 MiB in flight, and TCP a connection not much more. So on a long
 //! path it is their number that sets the speed.
 
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::shell::Route::{self, Own, Shared};
@@ -43,14 +45,50 @@ impl Controller {
     }
 }
 
-/// Runs until the link ends. `add` says whether a channel was allowed.
-pub fn watch(link: &Link, round_trip: Duration, add: &(dyn Fn(&Link, Route) -> bool + Sync)) {
+/// Whether the host lets us log in again without a question.
+///
+/// OpenSSH 9.8 shuts out a client after four failed logins, and fail2ban after five. So a failure
+/// ends the tries, and where one is likely, a single login goes first.
+struct Logins {
+    first: OnceLock<bool>,
+    has_failed: AtomicBool,
+}
+
+impl Logins {
+    fn new(may_have_asked: bool) -> Self {
+        Self {
+            first: if may_have_asked { OnceLock::new() } else { true.into() },
+            has_failed: false.into(),
+        }
+    }
+
+    fn attempt(&self, log_in: impl Fn() -> bool) -> bool {
+        let mut is_first = false;
+        let works = *self.first.get_or_init(|| {
+            is_first = true;
+            log_in()
+        });
+        let is_in = works && (is_first || !self.has_failed.load(Relaxed) && log_in());
+        self.has_failed.fetch_or(!is_in, Relaxed);
+        is_in
+    }
+}
+
+/// Runs until the link ends. `may_have_asked` says that the login may have taken a password or a
+/// second factor, and `add` whether a channel was allowed.
+pub fn watch(
+    link: &Link,
+    (round_trip, may_have_asked): (Duration, bool),
+    add: &(dyn Fn(&Link, Route) -> bool + Sync),
+) {
+    let logins = Logins::new(may_have_asked);
     let (mut controller, mut last) = (Controller::default(), (Instant::now(), link.traffic()));
     while link.lasts((round_trip * 2).max(Duration::from_millis(100))) {
         let rate = (link.traffic() - last.1) as f64 / last.0.elapsed().as_secs_f64();
         let routes = controller.decide(rate, round_trip);
         // A host that lets nobody in without a question still has room on the first connection.
-        let add = |&route: &Route| add(link, route) || route == Own && add(link, Shared);
+        let add =
+            |&route: &Route| route == Own && logins.attempt(|| add(link, Own)) || add(link, Shared);
         controller.added += std::thread::scope(|scope| {
             let started = routes.iter().filter_map(|it| {
                 std::thread::Builder::new().spawn_scoped(scope, move || add(it)).ok()
@@ -79,6 +117,21 @@ mod tests {
             controller.added += controller.decide(rate, round_trip).len();
         }
         controller.added + 1
+    }
+
+    #[test]
+    fn a_host_that_wants_a_password_sees_one_failed_login() {
+        for is_allowed in [false, true] {
+            let (logins, tries) = (Logins::new(true), std::sync::atomic::AtomicU32::new(0));
+            let log_in = || tries.fetch_add(1, Relaxed) < 9 && is_allowed;
+            std::thread::scope(|scope| {
+                (0..4).for_each(|_| {
+                    _ = scope.spawn(|| assert_eq!(logins.attempt(log_in), is_allowed))
+                });
+            });
+            (0..20).for_each(|_| _ = logins.attempt(log_in));
+            assert_eq!(tries.into_inner(), if is_allowed { 10 } else { 1 });
+        }
     }
 
     #[test]

@@ -31,11 +31,11 @@ fn patience() -> Patience {
     Patience { cancel: Cancel::new(), timeout: Duration::from_secs(60) }
 }
 
-fn order() -> Order {
+pub fn order() -> Order {
     Order { task: Task::Probe("".into()), options: "{}".into(), lists: Vec::new() }
 }
 
-struct Piped(Mutex<Option<Pipes>>);
+pub struct Piped(pub Mutex<Option<Pipes>>);
 
 impl Connect for Piped {
     fn prefix(&self) -> OsString {

@@ -29,10 +29,7 @@ const BYTES_PER_BUCKET: u64 = 1 << 40;
 /// be ended at shutdown, and on NFS it sleeps for up to 30 seconds.
 const LONGEST_PAUSE: Duration = Duration::from_millis(8);
 
-/// Locks a mutex. One request's panic must not fail all later ones.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use offcopy_core::unstable::lock;
 
 /// What can be locked.
 #[derive(Clone, Copy)]

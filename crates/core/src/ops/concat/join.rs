@@ -12,7 +12,6 @@ use crate::engine::Engine;
 use crate::error::{Cause, Error, Operation, Result};
 use crate::file::Output;
 use crate::metadata::Kind;
-use crate::names::temporary_name;
 use crate::ops::part::OpenFile;
 use crate::report::{Report, Stop};
 use crate::run::Settings;
@@ -79,7 +78,7 @@ impl Joiner<'_> {
     fn replace(&self, parts: &[Part<'_>], target: &Target<'_>) -> Result<()> {
         let durable = self.options.durable;
         if let Some(mark) = target.staging_mark {
-            let name = temporary_name(mark);
+            let (name, _lock) = target.staged_name(mark);
             let (staged, file) = (target.dir.entry(&name), target.create(target.dir.entry(&name))?);
             Sink::for_target(self, &file, target)
                 .and_then(|sink| self.gather(parts, &sink, |_| true))

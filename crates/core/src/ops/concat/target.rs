@@ -1,18 +1,20 @@
 //! The name that a join's result gets, and the file that is staged for it.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::failure::On;
 use crate::dir::{LocalEntry, OpenDir, c_path};
+use crate::end::RunLock;
 use crate::engine::Engine;
 use crate::entry::split_last;
 use crate::error::{Cause, Error, Operation, Result};
 use crate::feature::Feature;
 use crate::file;
 use crate::metadata::Metadata;
+use crate::names::{random_digits, temporary_start};
 use crate::sys::{self, Errno, Inode, OFlags};
 use crate::xattrs::ACCESS_ACL;
 
@@ -71,6 +73,26 @@ impl<'a> Target<'a> {
         let staging_mark = file::Target { entry: dir.entry(&name), dir: None }
             .staging_mark(engine, Feature::Rename);
         Ok(Self { path, real, dir, name, existing, staging_mark })
+    }
+
+    /// A new name for the future result, and a lock that tells other joins to leave it alone. What
+    /// killed joins have left for this result is removed first, which also makes room.
+    pub fn staged_name(&self, mark: char) -> (CString, Option<RunLock>) {
+        let start = format!("{mark}{}", temporary_start(self.name.to_bytes()));
+        let name = CString::new(format!("{start}{}", &random_digits()[..8])).unwrap_or_default();
+        let lock =
+            c_path(&self.real, Operation::Lock).and_then(|path| RunLock::take(&path, None)).ok();
+        let is_leftover = |other: &OsString| {
+            other.len() == name.count_bytes() && other.as_bytes().starts_with(start.as_bytes())
+        };
+        let mut leftovers = self.dir.entry(&name).public().sibling_names().unwrap_or_default();
+        // A join that has made its file by now has taken its lock before.
+        leftovers.retain(|it| is_leftover(it) && lock.as_ref().is_some_and(|it| !it.has_company()));
+        for leftover in leftovers.into_iter().filter_map(|it| CString::new(it.into_vec()).ok()) {
+            // One that stays does no harm to this join.
+            let _ = self.dir.entry(&leftover).unlink();
+        }
+        (name, lock)
     }
 
     /// Creates the future result. One that replaces a file is private until it is sealed.

@@ -47,12 +47,14 @@ impl SourceTree {
 
     /// Gives the destination the attributes of `top`, as if it led to the paths. Otherwise it gets
     /// them only if `.` is among the paths.
+    #[doc(hidden)]
     pub fn implies_top(self, implies_top: bool) -> Self {
         Self { implies_top, ..self }
     }
 
     /// Whether the directories that only lead to the paths get their attributes, as they do by
     /// default. If not, a link to a directory in their place is followed.
+    #[doc(hidden)]
     pub fn implied_attributes(self, implied_attributes: bool) -> Self {
         Self { implied_attributes, ..self }
     }
