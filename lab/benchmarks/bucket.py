@@ -87,7 +87,7 @@ def main() -> None:
         case = CASES[name]
         with contextlib.ExitStack() as stack:
             work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            store = stack.enter_context(filesystem(work / "store", "tmpfs"))
+            store = stack.enter_context(filesystem(work / "store", "tmpfs", "16G"))
             hosts = stack.enter_context(linked(Hosts(store), 30))
             env = (
                 buckets.environment(f"http://{FAR_ADDRESS}:9000", store) | buckets.MINIO_ENVIRONMENT

@@ -28,6 +28,8 @@ pub(crate) struct Learnt {
     pub has_md5_etags: AtomicBool,
     /// It ends an ETag in `-1` to say that it is no MD5, as our gateway and MinIO do.
     pub marks_other_etags: AtomicBool,
+    /// The object of a directory has been read back.
+    pub has_tried_directory: AtomicBool,
 }
 
 impl<'a> Bucket<'a> {

@@ -154,11 +154,6 @@ impl Expected {
         )
     }
 
-    /// Whether equal sums are proof enough to leave data unsent.
-    pub fn is_strong(&self) -> bool {
-        self.sum.len() >= 8
-    }
-
     /// Whether the sum of the object follows from those of ranges of it.
     pub fn adds_up(&self) -> bool {
         self.part_size.is_some() || self.algorithm.crc().is_some()

@@ -116,12 +116,24 @@ impl Head {
 
     /// Its checksum, if the server has one that can be worked out here.
     pub fn expected(&self) -> Option<&Expected> {
+        self.expected.get_or_init(|| self.sum_in(&self.headers)).as_ref()
+    }
+
+    /// A checksum that is proof enough to leave data unsent, which one of 32 bits is not.
+    pub fn strong_sum(&self) -> Option<Expected> {
+        let mut headers = self.headers.clone();
+        headers.remove("x-amz-checksum-crc32");
+        headers.remove("x-amz-checksum-crc32c");
+        self.sum_in(&headers)
+    }
+
+    fn sum_in(&self, headers: &HeaderMap) -> Option<Expected> {
         // Some servers give the whole size in answer to HEAD.
         let first_part = || {
             let size = |method| number(&self.first_part(method)?, "content-length");
             size(Method::HEAD).filter(|&size| size < self.size).or_else(|| size(Method::GET))
         };
-        self.expected.get_or_init(|| Expected::of(&self.headers, self.size, first_part)).as_ref()
+        Expected::of(headers, self.size, first_part)
     }
 
     /// The headers that a copy is to have. `is_same_key` says that it replaces this very object.

@@ -57,15 +57,23 @@ impl Invocation {
         let say = |text: &str| stdio::say(&format!("{}: {text}\n", self.program));
         let refuse =
             |operand: &Path, why: &str| say(&format!("cannot use {}: {why}", quoted(operand)));
-        let locate = |operand| match far::locate(operand).map_err(|why| refuse(operand, &why))? {
-            Place::Local(warning) => {
-                warning.iter().for_each(|text| say(&format!("warning: {text}")));
-                Ok(Place::Local(None))
-            }
-            place if self.rank.is_none() => Ok(place),
-            _ => {
-                refuse(operand, "it names another host or a bucket, and ranks cannot reach one");
-                Err(())
+        let locate = |operand: &Path| {
+            let place = far::locate(operand);
+            let is_bucket = operand.as_os_str().as_encoded_bytes().starts_with(b"s3://");
+            match place {
+                Ok(Place::Local(warning)) => {
+                    warning.iter().for_each(|text| say(&format!("warning: {text}")));
+                    Ok(Place::Local(None))
+                }
+                // The program for ranks is built without buckets.
+                _ if self.rank.is_some() && (place.is_ok() || is_bucket) => {
+                    refuse(
+                        operand,
+                        "it names another host or a bucket, and ranks cannot reach one",
+                    );
+                    Err(())
+                }
+                _ => place.map_err(|why| refuse(operand, &why)),
             }
         };
         Ends::of([locate(operands[0])?, locate(operands[1])?], operands)

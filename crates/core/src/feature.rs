@@ -141,14 +141,14 @@ impl Notice {
     /// One that a bucket has given, or another host, which may be of a later release.
     pub(crate) fn told(kind: &str, words: String, path: PathBuf) -> Self {
         const KINDS: &str = "owners modes times symlinks hard-links special-files xattrs labels acls \
-                             nfs4-acls atomic link-dest clone-dest grew keys checksums cache";
+                             nfs4-acls atomic link-dest clone-dest grew keys checksums directories cache";
         Self { kind: KINDS.split(' ').find(|known| *known == kind).unwrap_or("other"), words, path }
     }
 
     /// A stable name for programs: `owners`, `modes`, `times`, `symlinks`, `hard-links`,
     /// `special-files`, `xattrs`, `labels`, `acls`, `nfs4-acls`, `atomic`, `link-dest` or
     /// `clone-dest`; or `grew`, for each file that was appended to; or with a bucket `keys`,
-    /// `checksums` or `cache`. More may be added.
+    /// `checksums`, `directories` or `cache`. More may be added.
     pub fn kind(&self) -> &'static str {
         self.kind
     }

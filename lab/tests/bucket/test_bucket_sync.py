@@ -48,16 +48,23 @@ def is_idle(bucket, *operands):
     return changes(report) == [0] * 4 and all(it.is_listing for it in bucket.proxy.take())
 
 
-def test_a_tree_survives_the_round_trip_and_idle_syncs_only_list(bucket):
+def test_a_tree_survives_the_round_trip_and_idle_syncs_only_list(bucket, request):
     full_tree()
     first, second = f"{bucket.url}/a b", f"{bucket.url}/copy"
-    assert bucket.sync("src", first)["bytes"]["streamed"] > 23 * MIB
+    sent = bucket.sync("src", first)
+    keeps_directories = "seaweedfs" not in request.node.name
+    assert sent["bytes"]["streamed"] > 23 * MIB
+    assert [it["kind"] for it in sent["notices"]] == ["directories"] * (not keeps_directories)
     copied = bucket.sync(first, second)
     assert copied["bytes_on_server"] > 23 * MIB and copied["bytes"]["streamed"] == 0
     # Another host knows nothing of these objects.
     bucket.sync(second, "back", XDG_CACHE_HOME=os.path.abspath("other"))
-    assert differences("src", "back") == []
-    for operands in [("src", first), (first, second), (second, "back"), ("back", first)]:
+    assert [it for it in differences("src", "back") if keeps_directories or it[:2] != ".d"] == []
+    pairs = [("src", first), (first, second), (second, "back"), ("back", first)]
+    if not keeps_directories:
+        assert is_idle(bucket, "src", first) and is_idle(bucket, second, "back")
+        return
+    for operands in pairs:
         assert is_idle(bucket, *operands), operands
         done = bucket.run("cmp", "--metadata", *operands)
         assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
@@ -283,6 +290,8 @@ def test_the_rate_can_be_limited(minio, uploads):
 def test_files_that_the_gateway_did_not_write_are_read_once_and_with_a_notice(bucket_at):
     bucket = bucket_at("gateway")
     trees.fill(bucket.server.root / bucket.name, 20, random.Random(1), 50_000)
+    # An object of this very second is read again, in case it is replaced within that second.
+    run("find", bucket.server.root / bucket.name, "-exec", "touch", "--date=@5", "{}", "+")
     [notice] = bucket.sync(bucket.url, "dst")["notices"]
     assert "no checksum" in notice["message"]
     assert sum(it.method == "GET" and not it.is_listing for it in bucket.proxy.take()) == 20

@@ -1,9 +1,11 @@
 """A bucket behind a bad network, a server that lacks things or lies, and runs that are killed."""
 
 import collections
+import itertools
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -362,3 +364,45 @@ def test_after_random_kills_one_more_run_ends_equal(minio, uploads):
     if uploads:
         minio.sync(minio.url + "/p", "dst")
     assert differences("src", "dst") == []
+
+
+@pytest.mark.parametrize("mishap", ["refused", "killed"])
+@pytest.mark.parametrize("way", ["up", "across", "down"])
+def test_a_sync_that_ends_at_any_request_loses_nothing_and_is_finished(bucket_at, way, mishap):
+    bucket = bucket_at("gateway")
+    small_tree()
+    write("old/a/small", b"old")
+    write("old/extra")
+    for step in itertools.count():
+        near, far = f"dst{step}", f"{bucket.url}/dst{step}"
+        source, copy = f"{bucket.url}/src{step}", near if way == "down" else far
+        bucket.proxy.rule = Exchange.forward
+        bucket.sync("old", copy)
+        if way == "up":
+            source = "src"
+        else:
+            bucket.sync("src", source)
+        requests, started = itertools.count(), threading.Event()
+
+        def rule(exchange, step=step, requests=requests, started=started):
+            if next(requests) != step:
+                return exchange.forward()
+            if mishap == "refused":
+                return refusal(403, "AccessDenied")
+            exchange.forward()
+            return started.wait() and process.kill()  # noqa: B023
+
+        bucket.proxy.rule = rule
+        with start(bucket, "--delete", "-j1", source, copy) as process:
+            started.set()
+        bucket.proxy.rule = Exchange.forward
+        if process.returncode:
+            bucket.sync("--delete", source, copy)
+        done = bucket.run("cmp", "-m", "src", copy)
+        assert (done.returncode, done.stdout) == (0, ""), step
+        shutil.rmtree(near, ignore_errors=True)
+        for name in (f"src{step}", near):
+            shutil.rmtree(bucket.server.root / bucket.name / name, ignore_errors=True)
+        if next(requests) <= step:
+            break
+    assert step > 5

@@ -56,7 +56,7 @@ impl Upload<'_> {
     /// Whether `old` has this upload's bytes, by its checksum.
     pub fn equals(self, old: &Head) -> Result<bool> {
         let size = self.data.size();
-        let expected = old.expected().filter(|it| it.is_strong() && old.size == size);
+        let expected = old.strong_sum().filter(|_| old.size == size);
         let (Some(expected), Data::File(file)) = (expected, self.data) else { return Ok(false) };
         let mut sum = expected.in_order();
         self.data.read(0..size, |data| {

@@ -1,6 +1,7 @@
 //! Changing a tree in a bucket. An object appears whole or not at all, so nothing is staged.
 
 use std::ffi::CStr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::{HeaderMap, HeaderValue, Method};
 use offcopy_core::unstable::end::{
@@ -52,7 +53,23 @@ impl End<'_> {
         stored.shape.target = recorded.shape.target;
         let found = Found { form, version, recorded: Some(stored) };
         self.note(at.dir, name, found.clone());
+        if name.is_empty() {
+            self.check_directories_once(&key, &headers);
+        }
         Ok(found)
+    }
+
+    /// SeaweedFS accepts the metadata of a directory's object, and drops it.
+    fn check_directories_once(&self, key: &str, sent: &HeaderMap) {
+        let has_metadata =
+            |headers: &HeaderMap| headers.keys().any(|it| it.as_str().starts_with("x-amz-meta-"));
+        if has_metadata(sent)
+            && !self.bucket.learnt.has_tried_directory.swap(true, Relaxed)
+            && Head::fetch(&self.bucket.client, key).is_ok_and(|it| !has_metadata(&it.headers))
+        {
+            let words = "the server keeps no times, modes or owners of directories";
+            self.bucket.running.notice("directories", words, || self.bucket.url_of(key));
+        }
     }
 
     fn put_file(
