@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -112,12 +112,18 @@ def linked(hosts: Hosts, rtt_ms: float, mbit: int = 0) -> Iterator[Hosts]:
 
 @contextlib.contextmanager
 def two_hosts(
-    folder: Path, rtt_ms: float = 0.2, mbit: int = 0, far_path: str = "", settings: str = ""
+    folder: Path,
+    rtt_ms: float = 0.2,
+    mbit: int = 0,
+    far_path: str = "",
+    settings: str = "",
+    enter: Sequence[object] = (),
 ) -> Iterator[Hosts]:
-    """`far_path` is the far host's PATH, if not ours. `settings` are for its sshd."""
+    """`far_path` is the far host's PATH, if not ours. `settings` are for its sshd, and `enter` goes
+    before that command."""
     hosts = Hosts(folder)
     configure(hosts, far_path or os.environ["PATH"], settings)
     with linked(hosts, rtt_ms, mbit), contextlib.ExitStack() as stack:
-        sshd = inside(hosts.far, "/usr/sbin/sshd", "-D", "-f", folder / "sshd_config")
+        sshd = inside(hosts.far, *enter, "/usr/sbin/sshd", "-D", "-f", folder / "sshd_config")
         stack.enter_context(service(sshd, [str(hosts.ssh), "far", "true"]))
         yield hosts

@@ -2,6 +2,7 @@
 # Open MPI, Ceph and offcopy-mpi, unless OFFCOPY_MPI names a binary.
 need_apt openmpi-bin libopenmpi-dev libclang-dev rsync
 set_up network
+set_up remote
 [[ $1 == bench ]] || set_up odd
 
 if [[ -z ${OFFCOPY_MPI:-} ]]; then

@@ -37,7 +37,7 @@ unpack_debian_18() {
 
 need_apt postgresql-15 openssl
 if [[ $1 != bench ]]; then
-    need_apt sudo bindfs iproute2
+    need_apt sudo bindfs iproute2 strace
     # Other users cannot reach the lab's Python, so the suite that tries the fixture has Debian's.
     need_apt python3-pytest python3-pytest-xdist python3-sqlalchemy python3-psycopg2
     set_up python

@@ -174,3 +174,13 @@ def test_asking_for_them_on_another_client_gives_the_same_result(on, name):
     here.run(f"diff -r /run/some {here / 'copy'}")
     assert mounts_used(here, "rm -r --mounts=4 copy") <= 4
     assert names(here, ".") == names(here, here.outside) == 0
+
+
+@pytest.mark.parametrize("call", ["fsopen", "fsconfig", "fsmount", "name_to_handle_at"])
+def test_a_failure_at_any_step_of_mounting_changes_only_the_speed(here, call):
+    for number, when in enumerate(["1", "2+"]):
+        fault = f"inject={call}:error=EIO:when={when}"
+        strace = f"strace -f --seccomp-bpf -o /run/trace -e {call} -e {fault}"
+        here.run(f"{strace} /run/offcopy sync --mounts=4 /run/some copy{number}")
+        here.guest.run(f"diff -r /run/some {here / f'copy{number}'}")
+        assert when != "1" or "INJECTED" in here.run("cat /run/trace")

@@ -1,5 +1,6 @@
 """pg run and pg prune: a branch lasts as long as it is wanted, and no longer."""
 
+import itertools
 import json
 import os
 import pty
@@ -11,7 +12,8 @@ import time
 
 import pytest
 
-from labkit.postgres import OWNER, STRANGER, environment, output, wait_until
+from labkit import steps
+from labkit.postgres import OWNER, STRANGER, environment, output, spawn, wait_until
 
 WAIT = "touch {0}/began.$$; exec sleep 600"
 
@@ -276,3 +278,34 @@ def test_list_shows_the_space_that_a_branch_holds_alone(site, source, everywhere
     size = int(site.sql(uri, create, "SELECT pg_total_relation_size('u')"))
     assert size <= alone() - before < size + (20 << 20)
     assert "MiB" in site.pg("list", site.root / "branch").out.split()[-2]
+
+
+CHANGES = "mkdir,mkdirat,rename,renameat,renameat2,unlink,unlinkat,rmdir"
+CHANGES += ",fsync,syncfs,flock,kill,clone,clone3,vfork"
+
+
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.campaign)])
+def test_a_run_that_fails_or_dies_at_any_step_leaves_nothing_once_pruned(
+    site, source, base, stride, once
+):
+    log = site.directory("trace") / "log"
+
+    def play(tracer):
+        command = [site.program, "pg", "run", base, "--", "sh", "-c", psql(site, "TABLE t")]
+        process = spawn(*tracer, *command)
+        printed, complaint = process.communicate(timeout=120)
+        assert process.returncode or printed == "1\n", (tracer, complaint)
+        site.pg("prune", site.root)
+        wait_until(lambda: site.processes_of_runs() == [])
+        assert site.run_directories() == [], (tracer, complaint)
+        return process.returncode, complaint
+
+    assert play(steps.counting(CHANGES, log)) == (0, "")
+    # The files of a cluster are removed alike, so the first few stand for all.
+    found = [step for step in steps.steps_in(log) if step[1] <= 12]
+    cases = list(itertools.product(steps.MISHAPS, found))
+    for mishap, step in cases[::stride]:
+        play(steps.striking(step, mishap, log))
+    print(len(cases), "cases")
+    assert len(cases) > 20
+    site.assert_no_run_is_left(source)
