@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+set_up pg
