@@ -1,11 +1,12 @@
 # shellcheck shell=bash
 need_apt acl attr dpkg-dev groff-base zsh fish
 need_pip 'maturin>=1.9,<2' tqdm
+set_up remote
 # OFFCOPY_WHEEL names a wheel to use instead of a fresh build.
 if [[ -z ${OFFCOPY_WHEEL:-} ]]; then
     wheels=${CARGO_TARGET_DIR:-$REPO/target}/lab-wheels
     rm -rf "$wheels"
-    (cd "$REPO" && maturin build --release --compatibility linux --out "$wheels")
+    (cd "$REPO" && packaging/notices && maturin build --release --compatibility linux --out "$wheels")
     OFFCOPY_WHEEL=$(echo "$wheels"/*.whl)
 fi
 export OFFCOPY_WHEEL

@@ -1,18 +1,56 @@
-"""The wheel and the Debian package, installed away from the checkout."""
+"""The wheel, the Debian package and the portable binary, installed away from the checkout."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from labkit import buckets, gateway
 from labkit.commands import differences
+from labkit.hosts import two_hosts
 from labkit.storage import run
 
 REPO = Path(__file__).parents[3]
 TREE = Path("/usr/include/linux")
 
 
-def test_the_wheel_gives_the_module_and_the_command(scratch, monkeypatch):
+@pytest.fixture
+def syncs_everywhere(scratch, mount, stack):
+    """Checks that a program syncs here, to a host that has only it, and to and from a bucket."""
+
+    def check(program, *sync):
+        room = mount("tmpfs")
+        (room / "root/bucket").mkdir(parents=True)
+        hosts = stack.enter_context(
+            two_hosts(scratch / "hosts", far_path=f"{program.parent}:/usr/bin:/bin")
+        )
+        s3 = stack.enter_context(gateway.offcopy(room / "root"))
+        env = buckets.environment(s3.url, room) | {"PATH": f"{hosts.ssh.parent}:/usr/bin:/bin"}
+        pairs = [
+            (TREE, "here"),
+            (TREE, f"far:{room}/there"),
+            (TREE, "s3://bucket/p"),
+            ("s3://bucket/p", "back"),
+        ]
+        for pair in pairs:
+            subprocess.run([*(sync or [program, "sync"]), *pair], cwd=room, env=env, check=True)
+        assert [differences(TREE, room / name) for name in ("here", "there", "back")] == [[]] * 3
+
+    return check
+
+
+def has_notices(file):
+    text = file.read_text()
+    return (
+        all(f"\n{crate} " in text for crate in ("ring", "rustls", "s3s", "ureq", "zstd-sys"))
+        and "Permission is hereby granted" in text
+    )
+
+
+def test_the_wheel_gives_the_module_and_the_command(scratch, monkeypatch, syncs_everywhere):
     monkeypatch.delenv("PYTHONPATH")
     monkeypatch.chdir(scratch)
     run(sys.executable, "-m", "venv", "venv")
@@ -25,9 +63,14 @@ def test_the_wheel_gives_the_module_and_the_command(scratch, monkeypatch):
     assert [differences(TREE, Path(name)) for name in ("one", "two", "three", "four")] == [[]] * 4
     assert "abi3" in os.environ["OFFCOPY_WHEEL"] and not Path("venv/bin/pfutils").exists()
     assert subprocess.run(["venv/bin/offcopy", "sync"], capture_output=True).returncode == 2
+    assert has_notices(next(Path("venv").rglob("LICENSE-THIRD-PARTY")))
+    call = "import offcopy, sys; offcopy.sync(*sys.argv[1:], options=['--verify'])"
+    syncs_everywhere(scratch / "venv/bin/offcopy", scratch / "venv/bin/python", "-c", call)
 
 
-def test_the_debian_package_installs_with_its_pages_and_completions(scratch, monkeypatch):
+def test_the_debian_package_installs_with_its_pages_and_completions(
+    scratch, monkeypatch, syncs_everywhere
+):
     monkeypatch.setenv("DIST", str(scratch))
     run(REPO / "packaging/deb")
     # A root of its own, with a package list that names the libraries and nothing else.
@@ -52,3 +95,18 @@ def test_the_debian_package_installs_with_its_pages_and_completions(scratch, mon
     assert run("bash", "-c", bash).split()[0] == "--max-delete"
     assert run("fish", "--no-config", "-c", fish).split()[0] == "--max-delete"
     run("zsh", "-n", share / "zsh/vendor-completions/_offcopy")
+    assert has_notices(share / "doc/offcopy/copyright")
+    syncs_everywhere(root / "usr/bin/offcopy")
+
+
+@pytest.mark.campaign
+def test_the_portable_binary_needs_only_an_old_c_library(scratch, monkeypatch, syncs_everywhere):
+    monkeypatch.setenv("DIST", str(scratch / "dist"))
+    run(REPO / "packaging/portable")
+    run("tar", "-C", scratch, "-xf", next(scratch.glob("dist/*.tar.gz")))
+    needed = re.findall(r"GLIBC_2\.(\d+)", run("objdump", "-T", scratch / "offcopy"))
+    assert max(map(int, needed)) <= 28 and has_notices(scratch / "LICENSE-THIRD-PARTY")
+    assert "LICENSE-THIRD-PARTY" in run(
+        sys.executable, "-m", "zipfile", "-l", next(scratch.glob("dist/*.whl"))
+    )
+    syncs_everywhere(scratch / "offcopy")
