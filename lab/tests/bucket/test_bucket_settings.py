@@ -84,7 +84,8 @@ def test_profiles_and_credential_processes(minio):
     write("home/.aws/config", config.encode())
     write(
         "home/.aws/credentials",
-        f"[files]\naws_access_key_id={ACCESS}\naws_secret_access_key={SECRET}".encode(),
+        f"[files]\nAWS_ACCESS_KEY_ID={ACCESS}\naws_secret_access_key={SECRET}\n"
+        "[Empty]\naws_access_key_id=\naws_secret_access_key=".encode(),
     )
     usual = {"AWS_CONFIG_FILE": None, "AWS_SHARED_CREDENTIALS_FILE": None}
     minio.sync(
@@ -99,6 +100,7 @@ def test_profiles_and_credential_processes(minio):
         "src", minio.url, **usual, **NO_KEYS, AWS_PROFILE="program", ODD=os.fsdecode(b"\xff")
     )
     assert "process failed" in one_line(minio, minio.url, "--profile=broken", **usual)
+    assert "is empty" in one_line(minio, minio.url, "--profile=Empty", **usual)
     assert "no profile 'other'" in one_line(minio, minio.url, "--profile=other", **usual)
 
 

@@ -195,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_flag_outranks_a_variable_and_that_a_profile() {
-        let file = "\u{feff}[default]\r\nendpoint_url = http://file\r\n\r\n[profile p]\r\nservices = own\r\n\
+        let file = "\u{feff}[default]\r\nENDPOINT_URL = http://file\r\n\r\n[profile p]\r\nservices = own\r\n\
                     s3 =\r\n  addressing_style = virtual\r\n[services own]\r\ns3 =\r\n  endpoint_url = http://service:1/\r\n";
         let flag =
             Settings { endpoint_url: Some("https://flag/s3/".into()), ..Settings::default() };

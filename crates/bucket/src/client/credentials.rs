@@ -67,8 +67,24 @@ impl ProvideCredential for Providers {
                 .flatten();
         }
         let none = "none were found: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give --profile or --no-sign-request";
-        found.map(Some).ok_or_else(|| Error::credential_invalid(none))
+        match found {
+            Some(it) if it.access_key_id.is_empty() || it.secret_access_key.is_empty() => {
+                Err(Error::credential_invalid("the access key or its secret is empty"))
+            }
+            _ => found.map(Some).ok_or_else(|| Error::credential_invalid(none)),
+        }
     }
+}
+
+/// The AWS CLI ignores the case of a setting's name, so people paste `AWS_ACCESS_KEY_ID=...` into
+/// its files. Text before the first section, such as a token, stays as it is.
+fn with_lowercase_settings(mut text: Vec<u8>) -> Vec<u8> {
+    let settings = text.split_mut(|&byte| byte == b'\n').skip_while(|line| !line.starts_with(b"["));
+    for line in settings.filter(|line| !line.starts_with(b"[")) {
+        let name = line.iter().position(|byte| b"=:".contains(byte)).unwrap_or(0);
+        line[..name].make_ascii_lowercase();
+    }
+    text
 }
 
 #[derive(Debug)]
@@ -77,7 +93,7 @@ pub(super) struct Files;
 impl FileRead for Files {
     async fn file_read(&self, path: &str) -> Result<Vec<u8>> {
         let read = std::fs::read(path).and_then(|saved| lines::decode(&saved, false));
-        read.map_err(|error| {
+        read.map(with_lowercase_settings).map_err(|error| {
             Error::config_invalid(format!("cannot read {path}: {error}")).with_source(error)
         })
     }
