@@ -1,7 +1,7 @@
 //! What all the requests of a job share: connections, credentials, and the switch that ends them.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -17,6 +17,8 @@ use super::transport::{agent, local_agent};
 use crate::failure::{Failure, Result};
 
 const STOP_CHECK: Duration = Duration::from_millis(50);
+/// A page of a listing takes about a MiB while it is read, and every worker may have asked for one.
+const PAGES_AT_ONCE: usize = 8;
 
 pub(crate) struct Service {
     pub config: Config,
@@ -27,6 +29,7 @@ pub(crate) struct Service {
     /// The secrets that requests were last signed with.
     secrets: Mutex<Credential>,
     is_stopped: AtomicBool,
+    page_turns: ([Mutex<()>; PAGES_AT_ONCE], AtomicUsize),
 }
 
 /// Most credentials need no request, so the system's certificates are read only for one.
@@ -51,6 +54,12 @@ impl HttpSend for LazyIssuers {
 }
 
 impl Service {
+    /// Waits for a turn to read a page whose answer has begun. Until then it stays in the socket.
+    pub fn turn_for_page(&self) -> MutexGuard<'_, ()> {
+        let (turns, next) = &self.page_turns;
+        lock(&turns[next.fetch_add(1, Relaxed) % PAGES_AT_ONCE])
+    }
+
     pub fn new(settings: &Settings) -> Result<Self> {
         let context = Context::new()
             .with_env(environment(settings.profile.as_deref()))
@@ -72,6 +81,7 @@ impl Service {
             agent,
             context,
             signer,
+            page_turns: Default::default(),
             secrets: Mutex::default(),
             is_stopped: false.into(),
         })

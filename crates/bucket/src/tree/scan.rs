@@ -67,6 +67,7 @@ impl Query {
         }
         let request = request.query("prefix", &self.prefix);
         client.call(&request, |response| {
+            let _turn = client.service.turn_for_page();
             self.read(crate::client::documents::parse(&client.read_document(response)?.1)?)
         })
     }
