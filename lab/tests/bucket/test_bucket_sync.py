@@ -62,7 +62,8 @@ def test_a_tree_survives_the_round_trip_and_idle_syncs_only_list(bucket, request
     assert [it for it in differences("src", "back") if keeps_directories or it[:2] != ".d"] == []
     pairs = [("src", first), (first, second), (second, "back"), ("back", first)]
     if not keeps_directories:
-        assert is_idle(bucket, "src", first) and is_idle(bucket, second, "back")
+        again = bucket.sync(second, "back", XDG_CACHE_HOME=os.path.abspath("other"))
+        assert changes(again) == [0] * 4 and is_idle(bucket, "src", first)
         return
     for operands in pairs:
         assert is_idle(bucket, *operands), operands

@@ -16,7 +16,7 @@ print(synced.created, synced.replaced, synced.deleted, synced.bytes)
 print(
     offcopy.sync("from", "some", only=["a"], max_delete=0, checksum=True).files, os.listdir("some")
 )
-print(offcopy.probe("from").holes.answer)
+print(offcopy.probe("from").holes.works)
 offcopy.move("copy", "moved")
 offcopy.rmtree("moved")
 for wrong in (

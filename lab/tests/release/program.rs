@@ -27,11 +27,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let job = Job::new().policy(&Careful).on_event(&listener);
     let copied = job.copy("from", "copy", &CopyOptions::archive()).into_result()?;
-    job.concat(&["from/a", "from/b.tmp"], "copy/joined", &ConcatOptions::new()).into_result()?;
+    let _ = job.concat(&["from/a", "from/b.tmp"], "copy/joined", &ConcatOptions::new()).into_result()?;
     let differences = job.compare("from", "copy", &CompareOptions::new()).difference_count;
     let options = SyncOptions::new().delete(true).filter(Filter::new().exclude("*.tmp")?);
     let synced = job.sync("from", "copy", &options);
-    job.move_to("copy", "moved", &MoveOptions::new()).into_result()?;
+    let _ = job.move_to("copy", "moved", &MoveOptions::new()).into_result()?;
     let holes = job.probe("from", "moved", &ProbeOptions::new())?.holes.answer;
     let removed = job.remove("moved", &RemoveOptions::new().recursive(true)).into_result()?;
     let missing = job.copy("missing", "copy", &CopyOptions::new());
