@@ -109,7 +109,7 @@ pub fn definition() -> clap::Command {
 /// Runs the command that the program's name or first arguments choose, and returns its status.
 pub fn main(mut arguments: Vec<OsString>) -> u8 {
     keep_stdout_closed();
-    memory::fit_address_space();
+    memory::limit_arenas();
     let program = if arguments.is_empty() { OsString::new() } else { arguments.remove(0) };
     let name = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or_default();
     if name == "pfutils" {

@@ -15,8 +15,10 @@ def peak(server, *words):
     """In KiB."""
     command = ["time", "-f%M", os.environ["OFFCOPY"], "sync", *words]
     env = buckets.environment(server.url, Path("home").absolute())
+    # glibc then allows as many arenas as on a machine with 128 cores.
+    env["MALLOC_ARENA_TEST"] = "1024"
     used = int(subprocess.run(command, env=env, check=True, stderr=subprocess.PIPE).stderr)
-    print(*words, f"{used >> 10} MiB")
+    print(*words, f"{used >> 10} MiB", flush=True)
     return used
 
 
@@ -33,8 +35,8 @@ def server(mount, stack, monkeypatch):
 )
 def test_many_keys(server, files, folders):
     trees.empty_files(Path("src"), files, folders)
-    for operands in [("src", "s3://bucket/p")] * 2 + [("s3://bucket/p", "dst")] * 2:
-        assert peak(server, "--delete", *operands) < LIMIT
+    runs = [("src", "s3://bucket/p")] * 2 + [("s3://bucket/p", "dst")] * 2
+    assert max(peak(server, "--delete", *operands) for operands in runs) < LIMIT
     assert sum(len(names) for _, _, names in os.walk("dst")) == files
 
 

@@ -265,6 +265,15 @@ def test_parts_that_change_meanwhile_are_joined_whole_or_kept(mount):
     assert set(outcomes) <= {0, 1}
 
 
+def test_many_cores_do_not_give_each_thread_a_heap(scratch, mount, source):
+    """This variable has glibc allow as many arenas as on a machine with 128 cores."""
+    view, log = mount("lagfs", mount("tmpfs"), rtt_us=2000), scratch / "trace"
+    trace = ["strace", "-f", "-o", log, "-E", "MALLOC_ARENA_TEST=1024", "-e", "trace=mmap"]
+    run(*trace, os.environ["OFFCOPY"], "cp", "-r", "-j100", source, view / "copy")
+    calls = log.read_text()
+    assert calls.count("MAP_STACK") > 50 and calls.count(f"{128 << 20}, PROT_NONE") <= 16
+
+
 @pytest.mark.parametrize(
     "limit", ["--nofile=20", "--nproc=3", *(f"--as={size << 20}" for size in (48, 96, 200))]
 )

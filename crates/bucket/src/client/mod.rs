@@ -7,6 +7,7 @@ mod request;
 mod retry;
 mod service;
 mod transport;
+mod turns;
 
 pub use config::Settings;
 pub(crate) use request::{Body, Client, Fill, Request, Response, header, number};

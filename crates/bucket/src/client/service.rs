@@ -1,7 +1,7 @@
 //! What all the requests of a job share: connections, credentials, and the switch that ends them.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -14,11 +14,14 @@ use ureq::Agent;
 use super::config::{Config, Settings};
 use super::credentials::{Files, Hashes, Issuers, Programs, Providers, environment};
 use super::transport::{agent, local_agent};
+use super::turns::Turns;
 use crate::failure::{Failure, Result};
 
 const STOP_CHECK: Duration = Duration::from_millis(50);
 /// A page of a listing takes about a MiB while it is read, and every worker may have asked for one.
 const PAGES_AT_ONCE: usize = 8;
+/// Each directory that is being listed holds a connection, and its keys so far.
+const LISTINGS_AT_ONCE: usize = 48;
 
 pub(crate) struct Service {
     pub config: Config,
@@ -29,7 +32,9 @@ pub(crate) struct Service {
     /// The secrets that requests were last signed with.
     secrets: Mutex<Credential>,
     is_stopped: AtomicBool,
-    page_turns: ([Mutex<()>; PAGES_AT_ONCE], AtomicUsize),
+    /// For reading a page whose answer has begun. Until its turn, it stays in the socket.
+    pub pages: Turns,
+    pub listings: Turns,
 }
 
 /// Most credentials need no request, so the system's certificates are read only for one.
@@ -54,12 +59,6 @@ impl HttpSend for LazyIssuers {
 }
 
 impl Service {
-    /// Waits for a turn to read a page whose answer has begun. Until then it stays in the socket.
-    pub fn turn_for_page(&self) -> MutexGuard<'_, ()> {
-        let (turns, next) = &self.page_turns;
-        lock(&turns[next.fetch_add(1, Relaxed) % PAGES_AT_ONCE])
-    }
-
     pub fn new(settings: &Settings) -> Result<Self> {
         let context = Context::new()
             .with_env(environment(settings.profile.as_deref()))
@@ -81,7 +80,8 @@ impl Service {
             agent,
             context,
             signer,
-            page_turns: Default::default(),
+            pages: Turns::new(PAGES_AT_ONCE),
+            listings: Turns::new(LISTINGS_AT_ONCE),
             secrets: Mutex::default(),
             is_stopped: false.into(),
         })

@@ -12,8 +12,11 @@ use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 use ureq::{Agent, Proxy};
 
-/// What one system call moves. Each connection has a buffer of this size for each direction.
-const BUFFER: usize = 64 << 10;
+/// What one system call moves. Each connection has a buffer of this size for each direction, and with
+/// TLS two. An answer's headers must fit in one.
+const BUFFER: usize = 32 << 10;
+/// TLS sends no more than this at a time.
+const TLS_RECORD: usize = 16 << 10;
 const MOST_IDLE: usize = 512;
 /// A stop cannot interrupt connecting, so this is short.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -101,8 +104,9 @@ pub(super) fn agent(
         .timeout_connect(Some(timeout.map_or(CONNECT_TIMEOUT, |it| it.min(CONNECT_TIMEOUT))))
         .timeout_per_read(timeout)
         .timeout_per_write(timeout)
+        .max_response_header_size(BUFFER - 1)
         .input_buffer_size(BUFFER)
-        .output_buffer_size(BUFFER)
+        .output_buffer_size(if scheme == "https" { TLS_RECORD } else { BUFFER })
         .max_idle_connections(MOST_IDLE)
         .max_idle_connections_per_host(MOST_IDLE);
     Ok(Agent::with_parts(config.build(), DefaultConnector::default(), Addresses::default()))

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 use std::ffi::CString;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use offcopy_core::unstable::bucket::Unknown;
@@ -134,7 +134,13 @@ impl<'a> End<'a> {
     }
 
     pub(super) fn list_directory(&self, prefix: &str, earlier: Option<Node>) -> Result<Node> {
-        scan::list(&|query: &Query| query.fetch(&self.bucket.client), &self.budget, prefix, earlier)
+        let (client, turn) = (&self.bucket.client, OnceLock::new());
+        // A directory that was listed with its parent makes no request, and needs no turn.
+        let fetch = |query: &Query| {
+            turn.get_or_init(|| client.service.listings.wait());
+            query.fetch(client)
+        };
+        scan::list(&fetch, &self.budget, prefix, earlier)
     }
 
     /// Opens an object, and notes what its headers say. With `reads`, its data is going to be read.

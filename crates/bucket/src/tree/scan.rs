@@ -7,7 +7,7 @@
 //! A long listing is split. Its last key is cut to a prefix; one thread goes on within that prefix,
 //! and another after it. Each key is in exactly one of the two, whatever the keys look like.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::Scope;
@@ -28,6 +28,8 @@ const KEYS_AHEAD: usize = 64_000;
 /// A directory takes the memory of this many keys.
 const DIRECTORY_WEIGHT: usize = 10;
 const MOST_THREADS: usize = 16;
+/// The levels of directories at which one page splits a listing. Each costs a request.
+const MOST_LEVELS: usize = 3;
 /// This also ends a listing whose server ignores where it is told to start.
 const MOST_SPLITS: usize = 512;
 /// Servers may give empty pages while they pass over deleted keys.
@@ -67,7 +69,7 @@ impl Query {
         }
         let request = request.query("prefix", &self.prefix);
         client.call(&request, |response| {
-            let _turn = client.service.turn_for_page();
+            let _turn = client.service.pages.wait();
             self.read(crate::client::documents::parse(&client.read_document(response)?.1)?)
         })
     }
@@ -232,6 +234,21 @@ fn past(prefix: &str) -> String {
     format!("{prefix}{}", char::MAX)
 }
 
+/// Where to split a listing whose prefix has `fixed` bytes, after a page from `start` to `end`. Each
+/// is the length of a prefix of `end`.
+fn cuts(fixed: usize, start: &str, end: &str) -> BTreeSet<usize> {
+    // Each directory above the last key may have large siblings. Its own is likely to be small.
+    let mut slashes = end[fixed..].match_indices('/').map(|(at, _)| fixed + at + 1);
+    slashes.next_back();
+    // A page within one prefix suggests that there are more like it, beside that prefix.
+    let common = start.bytes().zip(end.bytes()).take_while(|(a, b)| a == b).count();
+    let beside = end.ceil_char_boundary(common.saturating_sub(1).max(fixed + 1));
+    slashes
+        .take(MOST_LEVELS)
+        .chain((beside <= common && beside < end.len()).then_some(beside))
+        .collect()
+}
+
 type Fetch<'a> = &'a (dyn Fn(&Query) -> Result<Page> + Sync);
 
 struct Scan<'a> {
@@ -333,28 +350,25 @@ impl Scan<'_> {
                 };
                 continue;
             }
-            // A page within one prefix suggests that there are more like it, beside that prefix.
-            let common = start.bytes().zip(end.bytes()).take_while(|(a, b)| a == b).count();
-            let cut = end.ceil_char_boundary(common.saturating_sub(1).max(query.prefix.len() + 1));
-            if cut <= common
-                && cut < end.len()
-                && state.threads < MOST_THREADS
-                && state.splits < MOST_SPLITS
-            {
+            for cut in cuts(query.prefix.len(), start, end) {
                 let beyond = Query { after: Some(past(&end[..cut])), token: None, ..query.clone() };
                 let help = move || {
                     self.follow(beyond, scope);
                     lock(&self.state).threads -= 1;
                 };
-                if sys::spawn(scope, help).is_ok() {
-                    (state.threads, state.splits) = (state.threads + 1, state.splits + 1);
-                    query = Query {
-                        prefix: end[..cut].into(),
-                        after: Some(end.clone()),
-                        token: None,
-                        ..query
-                    };
+                if state.threads >= MOST_THREADS
+                    || state.splits >= MOST_SPLITS
+                    || sys::spawn(scope, help).is_err()
+                {
+                    break;
                 }
+                (state.threads, state.splits) = (state.threads + 1, state.splits + 1);
+                query = Query {
+                    prefix: end[..cut].into(),
+                    after: Some(end.clone()),
+                    token: None,
+                    ..query
+                };
             }
         }
     }
@@ -362,8 +376,6 @@ impl Scan<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     /// Answers as S3 does, in pages of `len`.
@@ -418,6 +430,16 @@ mod tests {
             assert_eq!(found, Vec::from_iter(keys.iter().filter(|key| key.starts_with("p/")).cloned()));
             assert_eq!(budget.used.load(Relaxed), 0);
         }
+    }
+
+    #[test]
+    fn a_page_splits_a_listing_at_the_directories_above_its_last_key() {
+        let prefixes = |start, end: &'static str| {
+            Vec::from_iter(cuts(2, start, end).into_iter().map(|cut| &end[..cut]))
+        };
+        assert_eq!(prefixes("p/", "p/a/b/c/d/e/f"), ["p/a/", "p/a/b/", "p/a/b/c/"]);
+        assert_eq!(prefixes("p/d010/z", "p/d011/y"), ["p/d0"]);
+        assert!(prefixes("p/a/z", "p/b/y").is_empty());
     }
 
     #[test]

@@ -139,6 +139,8 @@ impl Table {
             is_twin
         });
         self.sorted = self.slots.len();
+        self.slots.shrink_to_fit();
+        self.names.shrink_to_fit();
     }
 
     fn position(&self, name: &str) -> Option<usize> {

@@ -20,8 +20,10 @@ pub(crate) struct Settings<'a> {
     pub policy: &'a dyn Policy,
     pub listener: Option<Listener<'a>>,
     pub ordered: bool,
-    /// The source fetches files ahead, in the order of its listings, and holds all their attributes.
+    /// The source fetches files ahead, in the order of its listings.
     pub source_reads_ahead: bool,
+    /// An end keeps the attributes of every name that it has listed, until it leaves the directory.
+    pub end_holds_entries: bool,
     pub mounts: ExtraMounts,
 }
 
@@ -37,6 +39,7 @@ impl Default for Settings<'_> {
             listener: None,
             ordered: false,
             source_reads_ahead: false,
+            end_holds_entries: false,
             mounts: ExtraMounts::Auto,
         }
     }

@@ -78,7 +78,7 @@ type Guard<'a, V> = MutexGuard<'a, State<<V as Visitor>::Directory>>;
 
 impl<'p, V: Visitor> Pool<'p, V> {
     pub fn new(walker: &'p Walker<'p, V>, dirs: &Dirs, tasks: Vec<Task<V::Directory>>) -> Self {
-        let mut queue = Queue::new(dirs.most_waiting(), walker.run.settings.source_reads_ahead);
+        let mut queue = Queue::new(dirs.most_waiting(), walker.run.settings);
         tasks.into_iter().for_each(|task| queue.push(task.into()));
         dirs.reserve();
         let state = State {

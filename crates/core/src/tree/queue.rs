@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::node::{Batch, Node, Task};
+use crate::run::Settings;
 
 /// The memory for names that are waiting. More makes the total known sooner in a huge tree.
 const NAMES_AHEAD: usize = 20 << 20;
@@ -54,6 +55,7 @@ pub(super) struct Queue<F> {
     directories: Vec<Waiting<F>>,
     files: Vec<Waiting<F>>,
     memory: usize,
+    most_memory: usize,
     most_waiting: usize,
     source_reads_ahead: bool,
 }
@@ -87,13 +89,14 @@ impl<F> From<Task<F>> for Sorted<F> {
 }
 
 impl<F> Queue<F> {
-    pub fn new(most_waiting: usize, source_reads_ahead: bool) -> Self {
+    pub fn new(most_waiting: usize, settings: &Settings<'_>) -> Self {
         Self {
             directories: Vec::new(),
             files: Vec::new(),
             memory: 0,
+            most_memory: if settings.end_holds_entries { ENTRIES_AHEAD } else { NAMES_AHEAD },
             most_waiting,
-            source_reads_ahead,
+            source_reads_ahead: settings.source_reads_ahead,
         }
     }
 
@@ -148,8 +151,7 @@ impl<F> Queue<F> {
     pub fn take(&mut self) -> Option<Work<F>> {
         let directory = shortest_queue(&mut self.directories, &mut self.memory, 0);
         let file = shortest_queue(&mut self.files, &mut self.memory, 0);
-        let most_memory = if self.source_reads_ahead { ENTRIES_AHEAD } else { NAMES_AHEAD };
-        let may_run_ahead = self.memory < most_memory && self.files.len() < self.most_waiting;
+        let may_run_ahead = self.memory < self.most_memory && self.files.len() < self.most_waiting;
         let (stack, index) = match (directory, file) {
             (Some((index, directories)), Some((_, files)))
                 if may_run_ahead && directories / DIRECTORY_WEIGHT <= files =>

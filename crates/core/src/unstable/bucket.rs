@@ -47,6 +47,7 @@ pub fn run<T>(job: &Job<'_>, operate: impl FnOnce(Running<'_>) -> T) -> (T, Repo
     let (mut job, mut outcome) = (job.alone(), None);
     let starved = job.settings.bandwidth.map_or(u64::MAX, |rate| rate.get() / LEAST_RATE);
     job.settings.most_workers = starved.clamp(2, MOST_WORKERS) as usize;
+    job.settings.end_holds_entries = true;
     let report = job.run(|coordinator| {
         coordinator.engine.run.mounts.note_remote();
         outcome = Some(operate(Running(coordinator)));

@@ -43,6 +43,7 @@ pub fn receive<S: Source>(
     let (options, mut synced) = (&options.clone().only(list.cloned()), SyncReport::default());
     let mut job = job.alone();
     job.settings.source_reads_ahead = true;
+    job.settings.end_holds_entries = true;
     let report =
         job.run(|it| synced = ops::receive(it, (source.0, Some(source.1)), destination, options));
     SyncReport { report, ..synced }

@@ -35,6 +35,8 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         if !pair.is_spared && (makes_way || self.deletes_extras(pair)) {
             self.add_extras(pair, (&names, &present), &mut listed, &mut doomed);
         }
+        // In a huge directory, this makes room for the index of the source's names.
+        drop(present);
         let names = match self.selection.filter(|_| self.pass == Pass::Prune) {
             Some(directories) => directories.names(&pair.scope),
             None => names,
