@@ -102,6 +102,11 @@ enum Form<'a> {
     Far,
 }
 
+/// What follows `s3://`, if the operand is spelt like a bucket.
+pub fn bucket_in(operand: &Path) -> Option<&[u8]> {
+    operand.as_os_str().as_bytes().strip_prefix(b"s3://")
+}
+
 /// For `sync`, `cmp` and `probe`. The error says why an operand cannot be used.
 pub fn locate(operand: &Path) -> Result<Place, String> {
     let bytes = operand.as_os_str().as_bytes();
@@ -114,9 +119,9 @@ pub fn locate(operand: &Path) -> Result<Place, String> {
         Form::Local => Ok(Place::Local(None)),
         _ if exists() => Ok(Place::Local(None)),
         #[cfg(feature = "bucket")]
-        _ if bytes.starts_with(b"s3://") => Ok(Place::Bucket(Url::parse(&bytes[5..])?)),
+        _ if let Some(rest) = bucket_in(operand) => Ok(Place::Bucket(Url::parse(rest)?)),
         #[cfg(not(feature = "bucket"))]
-        _ if bytes.starts_with(b"s3://") => {
+        _ if bucket_in(operand).is_some() => {
             Err("this offcopy was built without the feature for buckets".into())
         }
         Form::Far => {

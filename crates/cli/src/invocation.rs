@@ -59,14 +59,15 @@ impl Invocation {
             |operand: &Path, why: &str| say(&format!("cannot use {}: {why}", quoted(operand)));
         let locate = |operand: &Path| {
             let place = far::locate(operand);
-            let is_bucket = operand.as_os_str().as_encoded_bytes().starts_with(b"s3://");
             match place {
                 Ok(Place::Local(warning)) => {
                     warning.iter().for_each(|text| say(&format!("warning: {text}")));
                     Ok(Place::Local(None))
                 }
                 // The program for ranks is built without buckets.
-                _ if self.rank.is_some() && (place.is_ok() || is_bucket) => {
+                _ if self.rank.is_some()
+                    && (place.is_ok() || far::bucket_in(operand).is_some()) =>
+                {
                     refuse(
                         operand,
                         "it names another host or a bucket, and ranks cannot reach one",

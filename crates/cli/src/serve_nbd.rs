@@ -8,7 +8,7 @@ use offcopy_nbd::{Address, Listener, Server, ServerOptions};
 
 use crate::console::{Console, describe};
 use crate::shared::Shared;
-use crate::{FAILURE, Invocation, MISUSE, signals};
+use crate::{FAILURE, Invocation, MISUSE, signals, stdio};
 
 const MORE: &str = "\
 Without --socket or --listen, it takes its socket from systemd or from nbdcopy's [ ... ].
@@ -81,8 +81,7 @@ fn serve(
     let listener = listen()?;
     if let (Some(Address::Tcp(_, 0)), Some(bound)) = (&arguments.listen, listener.tcp_address()) {
         let scheme = if arguments.tls_certificates.is_some() { "nbds" } else { "nbd" };
-        // Whoever waits for this line cannot wait for a buffer to fill.
-        let _ = rustix::io::write(std::io::stdout(), format!("{scheme}://{bound}\n").as_bytes());
+        stdio::announce(&format!("{scheme}://{bound}")).unwrap_or_else(|it| console.complain(&it));
     }
     server.serve(&listener, cancel, &|error| console.complain(&describe(error)))
 }

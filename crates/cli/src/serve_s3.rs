@@ -17,7 +17,7 @@ use offcopy_s3::{Error, ErrorKind, Event, Gateway, GatewayOptions};
 use crate::console::{Console, describe_io};
 use crate::quote::{harmless, quoted};
 use crate::shared::Shared;
-use crate::{FAILURE, Invocation, MISUSE, signals};
+use crate::{FAILURE, Invocation, MISUSE, signals, stdio};
 use access_log::AccessLog;
 use outlet::Outlet;
 
@@ -222,11 +222,7 @@ fn serve(flags: &Flags, program: &str) -> Result<(), (u8, String)> {
     let say = |message: &str| _ = stderr.write(format!("{program}: {}\n", harmless(message)));
     if flags.listen.port() == 0 {
         let scheme = if flags.cert.is_some() { "https" } else { "http" };
-        // Whoever waits for this line cannot wait for a buffer to fill.
-        let _ = rustix::io::write(
-            io::stdout(),
-            format!("{scheme}://{}\n", gateway.address()).as_bytes(),
-        );
+        stdio::announce(&format!("{scheme}://{}", gateway.address())).unwrap_or_else(|it| say(&it));
     }
     let served = gateway.serve(signals::cancel_on_signals(), |event| match event {
         Event::Warning(warning) => say(&format!("warning: {warning}")),

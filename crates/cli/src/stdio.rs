@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::console::describe_io;
 use crate::signals::{self, Ticker};
 
 /// How often a call that waits looks for a signal.
@@ -49,6 +50,14 @@ pub fn print(bytes: &[u8]) -> io::Result<()> {
 pub fn say(text: &str) {
     static STDERR: Stream = Stream::new();
     let _ = STDERR.write_all(io::stderr().as_fd(), text.as_bytes());
+}
+
+/// Prints the address of a server whose port the system has picked. The error is a warning that has
+/// the address too, since nobody could find the server without it.
+pub fn announce(uri: &str) -> Result<(), String> {
+    print(format!("{uri}\n").as_bytes()).map_err(|error| {
+        format!("warning: cannot print the address {uri}: {}", describe_io(&error))
+    })
 }
 
 /// The next byte of standard input, or `None` at its end or after a signal.

@@ -3,7 +3,9 @@
 import contextlib
 import fcntl
 import os
+import re
 import signal
+import socket
 import struct
 import subprocess
 import termios
@@ -81,3 +83,17 @@ def test_output_that_cannot_be_written_is_an_error(plain, command, output):
     make(plain, {"f": "text"})
     done = subprocess.run(f"offcopy {command} {output}", shell=True, cwd=plain, capture_output=True)
     assert done.returncode == 1 and done.stderr
+
+
+@pytest.mark.parametrize("server", ["nbd image", "s3 . --access me --secret change-me"])
+@pytest.mark.parametrize("output", [">&-", ">/dev/full"])
+def test_a_server_that_cannot_print_its_port_gives_it_in_a_warning(plain, server, output):
+    make(plain, {"image": "text"})
+    command = f"exec offcopy serve {server} --listen 0 {output}"
+    with subprocess.Popen(command, shell=True, cwd=plain, stderr=subprocess.PIPE, text=True) as job:
+        try:
+            warning = job.stderr.readline()
+            port = re.search(r"cannot print the address \w+://127.0.0.1:(\d+): ", warning)[1]
+            socket.create_connection(("127.0.0.1", int(port))).close()
+        finally:
+            job.terminate()

@@ -1,15 +1,15 @@
 //! The name that a join's result gets, and the file that is staged for it.
 
-use std::ffi::{CString, OsString};
+use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::failure::On;
 use crate::dir::{LocalEntry, OpenDir, c_path};
 use crate::end::RunLock;
 use crate::engine::Engine;
-use crate::entry::split_last;
+use crate::entry::{Parent, split_last};
 use crate::error::{Cause, Error, Operation, Result};
 use crate::feature::Feature;
 use crate::file;
@@ -82,15 +82,17 @@ impl<'a> Target<'a> {
         let name = CString::new(format!("{start}{}", &random_digits()[..8])).unwrap_or_default();
         let lock =
             c_path(&self.real, Operation::Lock).and_then(|path| RunLock::take(&path, None)).ok();
-        let is_leftover = |other: &OsString| {
-            other.len() == name.count_bytes() && other.as_bytes().starts_with(start.as_bytes())
-        };
-        let mut leftovers = self.dir.entry(&name).public().sibling_names().unwrap_or_default();
+        let mut leftovers = Vec::new();
+        // A leftover that is not found, or stays, does no harm to this join.
+        let _ = self.dir.names_in(c".", &mut |other| {
+            let is_like = other.count_bytes() == name.count_bytes()
+                && other.to_bytes().starts_with(start.as_bytes());
+            leftovers.extend(is_like.then(|| other.to_owned()));
+            true
+        });
         // A join that has made its file by now has taken its lock before.
-        leftovers.retain(|it| is_leftover(it) && lock.as_ref().is_some_and(|it| !it.has_company()));
-        for leftover in leftovers.into_iter().filter_map(|it| CString::new(it.into_vec()).ok()) {
-            // One that stays does no harm to this join.
-            let _ = self.dir.entry(&leftover).unlink();
+        if lock.as_ref().is_some_and(|it| !it.has_company()) {
+            leftovers.iter().for_each(|leftover| _ = self.dir.entry(leftover).unlink());
         }
         (name, lock)
     }
