@@ -14,7 +14,7 @@ from typing import NamedTuple
 from labkit import buckets, trees
 from labkit.hosts import FAR_ADDRESS, Hosts, inside, linked, service
 from labkit.storage import filesystem, run
-from labkit.study import Seconds, parse_arguments, show_with, take_turns
+from labkit.study import Seconds, checked, parse_arguments, show_with, take_turns
 
 RCLONE = "rclone sync --transfers 256 --checkers 256 --fast-list --use-server-modtime"
 # Each tool's upload and download. rclone's flags are picked by hand.
@@ -76,9 +76,7 @@ def time_once(hosts: Hosts, env: dict[str, str], case: Case, tool: str) -> tuple
     if not case.downloads:
         rclone(hosts, env, "copy", "far:bucket/copy", copy)
         rclone(hosts, env, "purge", "--s3-directory-markers", "far:bucket/copy")
-    is_wrong = subprocess.run(["diff", "-rq", source, copy], capture_output=True).returncode
-    shutil.rmtree(copy, ignore_errors=True)
-    return "failed" if done.returncode else "wrong" if is_wrong else seconds, cpu
+    return checked(seconds, done.returncode, source, copy), cpu
 
 
 def main() -> None:

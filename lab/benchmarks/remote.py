@@ -2,7 +2,6 @@
 
 import contextlib
 import random
-import shutil
 import subprocess
 import tempfile
 import time
@@ -13,7 +12,7 @@ from typing import NamedTuple
 from labkit import trees
 from labkit.hosts import Hosts, two_hosts
 from labkit.storage import delayed, filesystem, run
-from labkit.study import Seconds, parse_arguments, show_with, take_turns
+from labkit.study import Seconds, checked, parse_arguments, show_with, take_turns
 
 TOOLS = {"offcopy": "offcopy sync", "rsync": "rsync -a", "rsync-zstd": "rsync -az --zc=zstd --zl=1"}
 
@@ -64,9 +63,7 @@ def time_once(hosts: Hosts, store: Path, case: Case, tool: str) -> tuple[Seconds
         sent, start = hosts.traffic(), time.perf_counter()
         done = subprocess.run([*TOOLS[tool].split(), *map(str, ends)], env=hosts.environment)
         seconds, mebibytes = time.perf_counter() - start, (hosts.traffic() - sent) / (1 << 20)
-    is_wrong = subprocess.run(["diff", "-rq", source, copy], capture_output=True).returncode
-    shutil.rmtree(copy, ignore_errors=True)
-    return "failed" if done.returncode else "wrong" if is_wrong else seconds, mebibytes
+    return checked(seconds, done.returncode, source, copy), mebibytes
 
 
 def main() -> None:

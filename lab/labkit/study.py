@@ -32,6 +32,13 @@ class Case:
     cold: bool = False
 
 
+def checked(seconds: float, status: int, source: Path, copy: Path) -> Seconds:
+    """The time of a run that succeeded and made an equal copy. The copy is then removed."""
+    differs = subprocess.run(["diff", "-rq", source, copy], capture_output=True).returncode
+    shutil.rmtree(copy, ignore_errors=True)
+    return "failed" if status else "wrong" if differs else seconds
+
+
 def time_once(
     work: Path, command: str, original: Path, stores: dict[str, Path], case: Case
 ) -> Seconds:
@@ -54,14 +61,10 @@ def time_once(
         done = subprocess.run(words, capture_output=True, stdin=subprocess.DEVNULL)
         seconds = time.perf_counter() - start
     if target:
-        diff = subprocess.run(["diff", "-rq", original, target], capture_output=True)
-        right = diff.returncode == 0
-    else:
-        right = not source.exists()
-    shutil.rmtree(target or source, ignore_errors=True)
-    if done.returncode:
-        return "failed"
-    return seconds if right else "wrong"
+        return checked(seconds, done.returncode, original, target)
+    is_left = source.exists()
+    shutil.rmtree(source, ignore_errors=True)
+    return "failed" if done.returncode else "wrong" if is_left else seconds
 
 
 def study(case: Case, commands: dict[str, str], runs: int) -> dict[str, Seconds]:
