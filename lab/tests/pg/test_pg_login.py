@@ -248,7 +248,7 @@ def test_init_is_a_psql_script_that_runs_again_on_a_reset(site, source):
     uri = site.branch(source, "-d", "shop", "--init", script(site, text))
     assert site.sql(uri, "TABLE people") == "Zoë\nincluded"
     assert source.sql("SELECT to_regclass('people')", database="shop") == ""
-    script(site, text + ";INSERT INTO people VALUES ('edited')")
+    script(site, text + ";COPY people FROM stdin;\nedited\n\\.")
     assert site.pg("reset", site.root / "branch").out.strip() == uri
     assert site.sql(uri, "TABLE people") == "Zoë\nincluded\nedited"
 

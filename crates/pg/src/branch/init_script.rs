@@ -37,6 +37,10 @@ impl InitScript {
             // psql would skip the rest of each such line, and so run little or nothing of UTF-16.
             bail!(Invalid, "{path:?} holds a zero byte, so it is not SQL in UTF-8");
         }
+        // The `\.` that ends COPY's data counts only as a whole line.
+        if text.ends_with(b"\\.") {
+            text.push(b'\n');
+        }
         let uid = metadata.is_file().then(|| metadata.uid());
         let path = std::path::absolute(path).at("read", path)?;
         // A name such as /dev/stdin means another file to the next process.
