@@ -10,7 +10,6 @@ use std::time::Duration;
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::console::describe_io;
 use crate::signals::{self, Ticker};
 
 /// How often a call that waits looks for a signal.
@@ -54,9 +53,10 @@ pub fn say(text: &str) {
 
 /// Prints the address of a server whose port the system has picked. The error is a warning that has
 /// the address too, since nobody could find the server without it.
+#[cfg(any(feature = "nbd", feature = "s3"))]
 pub fn announce(uri: &str) -> Result<(), String> {
     print(format!("{uri}\n").as_bytes()).map_err(|error| {
-        format!("warning: cannot print the address {uri}: {}", describe_io(&error))
+        format!("warning: cannot print the address {uri}: {}", crate::console::describe_io(&error))
     })
 }
 

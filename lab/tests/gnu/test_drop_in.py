@@ -62,7 +62,7 @@ cp -fbv a a; cp -fb --backup=numbered -v a a; cp -bv a~ a; cp a a~; mv -b a~ a
 cp -v a a d; mkdir e; cp b e/a; cp -v a e/a d; mv -v a e/a d; cp --backup=t -v b e/a d
 chmod 0 a; cp -bv a b; cp -fv b a; cat a
 mkfifo p; echo hi > p & cp p c; wait; cp -R p p2; cp -R --copy-contents /dev/null n
-mkfifo p; cat p & cp a p; wait; cp a /dev/null; cp /dev/null a; echo hi | cp /dev/stdin b
+mkfifo p; cat p > got & cp a p; wait; cp a /dev/null; cp /dev/null a; echo hi | cp /dev/stdin b
 cp a /dev/full; cp -v a c > /dev/full; rm -v a > /dev/full
 mkfifo d/p; echo hi > d/p & cp -r --copy-contents d e; wait
 ln -s nowhere l; cp a l; cp -f a l; POSIXLY_CORRECT=1 cp a l; cp --remove-destination -v a l
