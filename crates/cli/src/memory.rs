@@ -1,6 +1,6 @@
 //! Keeping glibc's allocator from taking memory for each of hundreds of threads.
 
-/// glibc would allow eight for each core, and each keeps what its threads once needed. On a large
+/// glibc allows eight arenas for each core, and each keeps what its threads once needed. On a large
 /// machine, that more than doubles the memory of a sync with a bucket.
 #[cfg(target_env = "gnu")]
 const MOST_ARENAS: libc::c_int = 16;

@@ -5,9 +5,9 @@ mod credentials;
 pub(crate) mod documents;
 mod request;
 mod retry;
+mod semaphore;
 mod service;
 mod transport;
-mod turns;
 
 pub use config::Settings;
 pub(crate) use request::{Body, Client, Fill, Request, Response, header, number};

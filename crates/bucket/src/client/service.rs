@@ -13,8 +13,8 @@ use ureq::Agent;
 
 use super::config::{Config, Settings};
 use super::credentials::{Files, Hashes, Issuers, Programs, Providers, environment};
+use super::semaphore::Semaphore;
 use super::transport::{agent, local_agent};
-use super::turns::Turns;
 use crate::failure::{Failure, Result};
 
 const STOP_CHECK: Duration = Duration::from_millis(50);
@@ -33,8 +33,8 @@ pub(crate) struct Service {
     secrets: Mutex<Credential>,
     is_stopped: AtomicBool,
     /// For reading a page whose answer has begun. Until its turn, it stays in the socket.
-    pub pages: Turns,
-    pub listings: Turns,
+    pub pages: Semaphore,
+    pub listings: Semaphore,
 }
 
 /// Most credentials need no request, so the system's certificates are read only for one.
@@ -80,8 +80,8 @@ impl Service {
             agent,
             context,
             signer,
-            pages: Turns::new(PAGES_AT_ONCE),
-            listings: Turns::new(LISTINGS_AT_ONCE),
+            pages: Semaphore::new(PAGES_AT_ONCE),
+            listings: Semaphore::new(LISTINGS_AT_ONCE),
             secrets: Mutex::default(),
             is_stopped: false.into(),
         })

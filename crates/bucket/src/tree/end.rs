@@ -134,10 +134,10 @@ impl<'a> End<'a> {
     }
 
     pub(super) fn list_directory(&self, prefix: &str, earlier: Option<Node>) -> Result<Node> {
-        let (client, turn) = (&self.bucket.client, OnceLock::new());
-        // A directory that was listed with its parent makes no request, and needs no turn.
+        let (client, permit) = (&self.bucket.client, OnceLock::new());
+        // A directory that was listed with its parent makes no request, and needs no permit.
         let fetch = |query: &Query| {
-            turn.get_or_init(|| client.service.listings.wait());
+            permit.get_or_init(|| client.service.listings.acquire());
             query.fetch(client)
         };
         scan::list(&fetch, &self.budget, prefix, earlier)

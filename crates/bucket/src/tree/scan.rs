@@ -69,7 +69,7 @@ impl Query {
         }
         let request = request.query("prefix", &self.prefix);
         client.call(&request, |response| {
-            let _turn = client.service.pages.wait();
+            let _permit = client.service.pages.acquire();
             self.read(crate::client::documents::parse(&client.read_document(response)?.1)?)
         })
     }

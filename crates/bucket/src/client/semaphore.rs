@@ -4,27 +4,27 @@ use std::sync::{Condvar, Mutex, PoisonError};
 
 use offcopy_core::unstable::lock;
 
-pub(crate) struct Turns {
+pub(crate) struct Semaphore {
     free: Mutex<usize>,
     is_free: Condvar,
 }
 
-/// It ends when it is dropped.
-pub(crate) struct Turn<'a>(&'a Turns);
+/// It is given back when it is dropped.
+pub(crate) struct Permit<'a>(&'a Semaphore);
 
-impl Turns {
+impl Semaphore {
     pub fn new(count: usize) -> Self {
         Self { free: Mutex::new(count), is_free: Condvar::new() }
     }
 
-    pub fn wait(&self) -> Turn<'_> {
+    pub fn acquire(&self) -> Permit<'_> {
         let waited = self.is_free.wait_while(lock(&self.free), |free| *free == 0);
         *waited.unwrap_or_else(PoisonError::into_inner) -= 1;
-        Turn(self)
+        Permit(self)
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         *lock(&self.0.free) += 1;
         self.0.is_free.notify_one();
