@@ -150,3 +150,12 @@ fn a_key_can_be_kept_from_writing_or_deleting() {
     }
     shell.ok("test ! -e copy -a -e outside/secret; LIMITS=--read-only offcopy sync -e forced --delete h:./s copy");
 }
+
+#[test]
+fn rsync_says_which_far_directories_it_skips() {
+    let shell = hosts();
+    let said = shell.ok("offcopy rsync -t -e far h:../s/d h:../s/b flat; find flat");
+    assert_eq!(said, "skipping directory d\nflat\nflat/b\n");
+    let said = shell.ok("offcopy rsync -R -e far h:.././s/d/a h:.././outside deep; find deep");
+    assert_eq!(said, "skipping directory outside\ndeep\ndeep/s\ndeep/s/d\ndeep/s/d/a\n");
+}

@@ -118,7 +118,7 @@ impl Terms {
             (flags.attributes.no_owner, flags.attributes.no_devices) = (true, true);
         }
         let options = flags.options(self.filter(first)?, Origin::FarSource(names.clone()))?;
-        Ok(options.itemize(self.itemize).sha256(self.sha256))
+        Ok(options.itemize(self.itemize).sha256(self.sha256).skips_directories(self.no_dirs))
     }
 }
 

@@ -105,9 +105,7 @@ fn sync(invocation: &Invocation, settings: &Settings) -> Result<Status, Early> {
     let (output, warnings) = (Output::new(&console, settings, formats, log), Warnings::default());
     output.begin();
     sources.missing.iter().for_each(|error| output.complain(&describe(error)));
-    for directory in &sources.skipped {
-        output.inform(&format!("skipping directory {}", format::escaped(directory)));
-    }
+    sources.skipped.iter().for_each(|directory| output.skip_directory(directory));
     if sources.is_incomplete && flags.deleting.mirrors() {
         output.complain("a source is missing, so nothing is deleted");
     }

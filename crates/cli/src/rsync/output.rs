@@ -10,6 +10,7 @@ use super::format::{Change, Format, Mode, code, escaped, now};
 use super::settings::Settings;
 use super::stats::Stats;
 use crate::console::{Console, describe};
+use crate::remote::transfer::Way;
 use crate::sync::records::Record;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
@@ -82,6 +83,12 @@ impl<'a> Output<'a> {
             || self.log.is_some()
             || self.stats_level() + self.progress_level() > 0
             || skips_types && self.shows_non_regular() && !self.settings.output.quiet
+            || matches!(self.settings.far, Some((Way::Pull, _)))
+                && !self.settings.takes_directories()
+    }
+
+    pub fn skip_directory(&self, path: &Path) {
+        self.inform(&format!("skipping directory {}", escaped(path)));
     }
 
     /// Prints a line that is no error, and logs it.
@@ -150,6 +157,9 @@ impl<'a> Output<'a> {
 
     fn show_item(&self, item: &Itemized<'_>) {
         let (asked, flags) = (&self.settings.output, &self.settings.sync);
+        if matches!(item.action, Action::Skipped(Skip::Kind)) && item.metadata.is_dir() {
+            return self.skip_directory(item.path);
+        }
         let is_transfer = self.stats.add(item);
         match item.action {
             Action::Skipped(Skip::Kind) if self.shows_non_regular() => {

@@ -10,7 +10,7 @@ use crate::dir::{Turn, queue_limit};
 use crate::end::{At, Destination, Mention, Source};
 use crate::error::{Operation, Result};
 use crate::filter::Scope;
-use crate::itemized::Action;
+use crate::itemized::{Action, Skip};
 use crate::metadata::{Kind, Metadata};
 use crate::names::with_slash;
 use crate::ops::choice::Place;
@@ -30,6 +30,15 @@ impl<S: Source, D: Destination> Syncer<'_, S, D> {
         turn: &mut Turn<'_>,
     ) -> Result<Visit<Directory<S::Dir, D::Dir>>> {
         let (options, name) = (self.options, item.source.name);
+        let is_implied =
+            || matches!(self.source.mention(item.source), Mention::Implied | Mention::Placeholder);
+        if options.skips_directories && item.parent.is_some() && !is_implied() {
+            if let Some(own) = self.source.metadata(item.source)? {
+                let skipped = (Action::Skipped(Skip::Kind), Before::default());
+                self.itemize((item, &own), || item.path(), skipped, None)?;
+            }
+            return Ok(Visit::Done);
+        }
         let (source, metadata) = self.source.enter(item.source)?;
         let mention = self.source.mention(At::itself(&source));
         let followed = with_slash(name);

@@ -24,6 +24,8 @@ use crate::run::Run;
 use crate::sys::{self, Errno};
 use crate::xattrs::Xattrs;
 
+const NOT_OFFERED: Cause = Cause::Invalid("it is no part of this sync");
+
 /// What a sync needs to know of an entry, besides a file's data.
 #[derive(Clone)]
 pub struct Described {
@@ -80,6 +82,9 @@ impl<'a> Offer<'a> {
             None => (self.source.top(), Place::default(), false),
             Some((above, name)) => {
                 let (at, _) = self.offered(above, name, Operation::List)?;
+                if self.options.skips_directories && self.source.mention(at) == Mention::Named {
+                    return Err(at.entry().error(Operation::List, NOT_OFFERED));
+                }
                 let is_link = self.options.links.follows_any()
                     && self.source.mention(at) == Mention::None
                     && at.entry().metadata(false).is_ok_and(|own| own.is_symlink());
@@ -156,10 +161,7 @@ impl<'a> Offer<'a> {
             .source
             .metadata(at)?
             .ok_or_else(|| at.entry().error(Operation::Stat, Errno::NOENT))?;
-        let is_skipped = metadata.is_dir()
-            && self.options.skips_directories
-            && self.source.mention(at) == Mention::Named;
-        Ok(Some(metadata).filter(|own| is_sent(own.kind) && !is_skipped))
+        Ok(Some(metadata).filter(|own| is_sent(own.kind)))
     }
 
     fn offered<'d>(
@@ -169,7 +171,7 @@ impl<'a> Offer<'a> {
         operation: Operation,
     ) -> Result<(At<'d, MergedDir<LocalDir>>, Metadata)> {
         let at = At { dir: &dir.dir, name };
-        let refused = || at.entry().error(operation, Cause::Invalid("it is no part of this sync"));
+        let refused = || at.entry().error(operation, NOT_OFFERED);
         Ok((at, self.taken(dir, at)?.ok_or_else(refused)?))
     }
 

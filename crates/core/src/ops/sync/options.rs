@@ -232,7 +232,7 @@ impl SyncOptions {
         Self { sha256, ..self }
     }
 
-    /// Makes an offer leave out the directories among the listed paths.
+    /// Skips the directories among the listed paths. Only their host knows which those are.
     #[doc(hidden)]
     pub fn skips_directories(self, skips_directories: bool) -> Self {
         Self { skips_directories, ..self }
