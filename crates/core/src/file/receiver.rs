@@ -46,9 +46,13 @@ impl Receiver<'_> {
             (self.old.filter(|old| self.seeks && old.local().is_some()), Bytes::default());
         run.tally.bytes_found.add(size);
         count(Step::Skip, at);
+        // The count of blocks cannot tell: it may have fallen since the file was opened, as when
+        // XFS gives back what it had allocated ahead.
+        let mut ends_in_hole = false;
         let wanted = Wanted { range: at..size, old, is_aligned: self.is_in_place };
         far.pieces(wanted, &mut |piece| {
-            let (end, is_hole) = (at + piece.len(), matches!(piece, Piece::Hole(_)));
+            let end = at + piece.len();
+            ends_in_hole = matches!(piece, Piece::Hole(_));
             match piece {
                 Piece::Data(data) => {
                     let booking = flow.book(run, data.len() as u64);
@@ -85,12 +89,12 @@ impl Receiver<'_> {
             check_running(run, source)?;
             at = end;
             // A record may only vouch for what the file's size covers, which a gap does not raise.
-            if !is_hole && !finds_zeros {
+            if !ends_in_hole && !finds_zeros {
                 reached.store(at, Release);
             }
             Ok(true)
         })?;
-        if self.is_in_place || finds_zeros || source.metadata().allocated < size {
+        if self.is_in_place || finds_zeros || ends_in_hole {
             sys::resize(output.fd(), size)
                 .map_err(|errno| output.entry.error(Operation::Resize, errno))?;
         }

@@ -108,6 +108,7 @@ impl Scene {
                             .collect(),
                     ),
                     Request::Open(_) => Reply::Opened(stat(Kind::File), None),
+                    Request::Chunks(..) => Reply::Chunks(Vec::new(), false),
                     Request::Read(..) => Reply::Read(Data::new(data.into()), false),
                     _ => Reply::Done,
                 };
@@ -184,6 +185,17 @@ fn data_of_another_length_than_was_asked_for_gets_no_name() {
         let trouble = scene.sync(role, asked, &[("a", Kind::File)], &vec![1; length]);
         assert!(matches!(trouble, Some(Trouble::Violation(_))), "{role:?} {length}: {trouble:?}");
         assert_eq!(scene.names("copy"), [""; 0]);
+    }
+}
+
+#[test]
+fn a_file_that_ends_in_a_hole_has_its_size_whatever_its_count_of_blocks_was() {
+    for role in ROLES {
+        let scene = Scene::new();
+        let copy = scene.0.path().join("copy/a");
+        fs::write(&copy, vec![1; 1 << 20]).unwrap();
+        assert_eq!(scene.sync_all(role, &SyncOptions::new(), &[("a", Kind::File)]), None);
+        assert_eq!(fs::read(&copy).unwrap(), [0; DATA.len()]);
     }
 }
 
