@@ -100,14 +100,21 @@ def test_a_silent_link_times_out_and_the_retry_resumes_the_file(connect, room, e
     hosts.await_no_helper()
 
 
-def test_a_large_file_goes_on_where_a_killed_run_left_it(hosts, room, ends, start):
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_large_file_goes_on_from_what_a_killed_run_left_if_that_is_sound(
+    hosts, room, ends, start, is_damaged
+):
     os.mkdir("source")
     trees.numbered_blocks(room / "source/big", random.Random(1), 96)
     syncing = start("--bwlimit=4M", *ends)
     await_record(syncing)
     syncing.kill()
     hosts.await_no_helper()
-    assert report("sync", *ends)["bytes"]["skipped"] > 0
+    if is_damaged:
+        (partial,) = Path("copy").glob(".*.part")
+        with partial.open("r+b") as file:
+            file.write(b"rot")
+    assert (report("sync", *ends)["bytes"]["skipped"] == 0) == is_damaged
     run("diff", "-r", "source", "copy")
 
 

@@ -10,12 +10,13 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::{Output, Staged, Target};
+use super::{Contents, Input, Output, Staged, Target, first_difference};
 use crate::engine::Engine;
 use crate::error::{Cause, Error, Operation, Result};
 use crate::lock::lock;
 use crate::metadata::{Identity, Kind, Metadata};
 use crate::names::{PART, RECORD, hash};
+use crate::range::Buffer;
 use crate::report::Bytes;
 use crate::sys::{self, Errno, OFlags};
 
@@ -93,8 +94,29 @@ impl<'a> Partial<'a> {
         sys::resize(output.fd(), synced).ok().map(|()| (output, synced))
     }
 
-    fn start(&self, engine: &Engine<'_>) -> Result<(Output<'_>, u64)> {
+    /// The partial file of an earlier run. Every byte from another host is checked against that
+    /// host before the file gets its name, so these are too, by their hashes.
+    fn resume(&self, engine: &Engine<'_>, source: &dyn Contents) -> Result<Option<Output<'_>>> {
+        let Some((output, synced)) = self.reopen(engine, source.metadata()) else {
+            return Ok(None);
+        };
+        *lock(&self.synced) = synced;
+        if source.far().is_none() {
+            return Ok(Some(output));
+        }
+        let Ok(kept) = Input::open(engine, self.staged.entry(), Kind::File, false) else {
+            return Ok(None);
+        };
+        let (job, buffer) = ((&engine.run, &engine.flow), &mut Buffer::default());
+        match first_difference(job, [source, &kept], (synced, false), buffer) {
+            Err(error) if *error.cause() == Cause::Stopped => Err(error),
+            difference => Ok(matches!(difference, Ok(None)).then_some(output)),
+        }
+    }
+
+    fn start(&self, engine: &Engine<'_>) -> Result<Output<'_>> {
         let (entry, record) = (self.staged.entry(), self.record.as_fd());
+        *lock(&self.synced) = 0;
         // An old record must never vouch for a new file that gets the old one's inode number.
         let emptied = sys::stat(record).and_then(|old| match old.size {
             0 => Ok(()),
@@ -102,7 +124,7 @@ impl<'a> Partial<'a> {
         });
         emptied.map_err(|errno| entry.error(Operation::Write, errno))?;
         self.staged.discard();
-        Ok((Output::create(engine, entry, (OFlags::EXCL, 0o600), None)?, 0))
+        Output::create(engine, entry, (OFlags::EXCL, 0o600), None)
     }
 
     /// Has `copy` write the rest of `source` to the partial file. `copy` gets the offset to start
@@ -110,13 +132,12 @@ impl<'a> Partial<'a> {
     pub fn fill(
         &self,
         engine: &Engine<'_>,
-        source: &Metadata,
+        source: &dyn Contents,
         copy: impl FnOnce(&Output<'_>, &AtomicU64) -> Result<Bytes>,
     ) -> Result<(Output<'_>, Bytes)> {
-        let opened = self.reopen(engine, source).map_or_else(|| self.start(engine), Ok);
-        let filled = opened.and_then(|(output, synced)| {
-            *lock(&self.synced) = synced;
-            self.copy(engine, source, &output, copy).map(|bytes| (output, bytes))
+        let opened = self.resume(engine, source).transpose().unwrap_or_else(|| self.start(engine));
+        let filled = opened.and_then(|output| {
+            self.copy(engine, source.metadata(), &output, copy).map(|bytes| (output, bytes))
         });
         filled.inspect_err(|error| self.conclude(Some(error)))
     }
