@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::dir::{Sameness, c_path};
 use crate::engine::Engine;
+use crate::entry::Parent;
 use crate::error::{Cause, Operation, Result};
 use crate::metadata::Kind;
 use crate::names::{hash, staged_for};
@@ -120,14 +121,18 @@ impl Operands {
             return Ok(());
         }
         let own = Some(hash(destination.file_name().as_bytes()));
+        let (directory, mut leftovers) =
+            (destination.sibling(b".").unwrap_or_default(), Vec::new());
         // In a directory that cannot be listed, they cannot be found.
-        for name in destination.public().sibling_names().unwrap_or_default() {
-            if CString::new(name.as_bytes()).is_ok_and(|name| staged_for(&name) == own)
-                && let Ok(name) = destination.sibling(name.as_bytes())
-            {
-                let leftover = destination.parent.entry(&name);
-                leftover.unlink().map_err(|errno| leftover.error(Operation::Remove, errno))?;
+        let _ = destination.parent.names_in(&directory, &mut |name| {
+            if staged_for(name) == own {
+                leftovers.extend(destination.sibling(name.to_bytes()));
             }
+            true
+        });
+        for name in leftovers {
+            let leftover = destination.parent.entry(&name);
+            leftover.unlink().map_err(|errno| leftover.error(Operation::Remove, errno))?;
         }
         Ok(())
     }
