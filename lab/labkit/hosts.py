@@ -37,6 +37,11 @@ class Hosts:
         shown = json.loads(run("ip", "-n", self.near, "-s", "-j", "link", "show", "lag0"))
         return sum(shown[0]["stats64"][way]["bytes"] for way in ("rx", "tx"))
 
+    def connections(self) -> int:
+        """How many the far host has accepted."""
+        counted = run(*inside(self.far, "nstat", "--ignore", "--noupdate", "--json"))
+        return int(json.loads(counted)["kernel"]["TcpPassiveOpens"])
+
     def processes(self, namespace: str, name: str) -> list[int]:
         """Only what was started here is in these namespaces."""
         found = []
@@ -45,12 +50,15 @@ class Hosts:
                 found += [int(pid)] * (Path(f"/proc/{pid}/comm").read_text().strip() == name)
         return found
 
-    def await_no_helper(self, name: str = "offcopy") -> None:
+    def await_none(self, namespace: str, name: str) -> None:
         deadline = time.monotonic() + 60
-        while self.processes(self.far, name):
+        while self.processes(namespace, name):
             if time.monotonic() > deadline:
-                raise RuntimeError(f"{name} is still running at the far end")
+                raise RuntimeError(f"{name} is still running in {namespace}")
             time.sleep(0.02)
+
+    def await_no_helper(self, name: str = "offcopy") -> None:
+        self.await_none(self.far, name)
 
     def set_link(self, state: str) -> None:
         run("ip", "-n", self.far, "link", "set", "lag0", state)

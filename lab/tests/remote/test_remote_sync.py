@@ -6,6 +6,8 @@ import shutil
 import stat
 from pathlib import Path
 
+import pytest
+
 from labkit import pairs, trees
 from labkit.commands import differences, offcopy, report
 from labkit.storage import run
@@ -93,12 +95,38 @@ def test_a_forced_command_with_a_root_grants_no_rights(hosts, room):
         assert stat.S_IMODE(os.stat("served/copy/program").st_mode) == 0o755
 
 
-def test_a_long_path_gets_more_channels_and_one_is_enough(connect, room, ends):
-    connect(rtt_ms=40, settings="MaxSessions 1\nMaxStartups 1")
+def sync_mebibytes(count, *words):
     os.mkdir("source")
-    Path("source/big").write_bytes(random.Random(1).randbytes(96 * MIB))
-    report("sync", *ends)
+    Path("source/big").write_bytes(random.Random(1).randbytes(count * MIB))
+    report("sync", *words)
     run("cmp", "source/big", "copy/big")
+
+
+@pytest.mark.parametrize("settings", ["", "MaxSessions 1\nMaxStartups 1"])
+def test_a_long_path_gets_more_connections_as_far_as_the_server_allows(connect, ends, settings):
+    hosts = connect(rtt_ms=40, settings=settings)
+    before = hosts.connections()
+    sync_mebibytes(96, *ends)
+    assert hosts.connections() - before >= 3
+
+
+def test_a_host_that_allows_one_channel_and_no_second_login_sees_one_try(
+    connect, ends, monkeypatch
+):
+    hosts = connect(rtt_ms=40, settings="MaxSessions 1")
+    monkeypatch.setenv("SSH_ASKPASS", "false")
+    before = hosts.connections()
+    sync_mebibytes(48, f"--remote-path=: > {hosts.folder}/authorized_keys; offcopy", *ends)
+    assert hosts.connections() - before == 2
+
+
+def test_a_login_is_not_cut_off_when_the_job_ends_first(connect, room, ends):
+    hosts = connect(rtt_ms=80)
+    before = hosts.connections()
+    sync_mebibytes(12, f"--remote-path=echo $SSH_CONNECTION >> {room}/logins; offcopy", *ends)
+    hosts.await_none(hosts.near, "ssh")
+    hosts.await_no_helper()
+    assert len(set(Path("logins").read_text().splitlines())) == hosts.connections() - before
 
 
 def test_memory_stays_small_at_both_ends(hosts, room, ends):

@@ -16,7 +16,9 @@ use rustix::io::Errno;
 use super::gauge::Gauge;
 use super::state::{Patience, Shared, TICK};
 use crate::trouble::Trouble;
-use crate::wire::{Compressor, HEADER, Message, body_length, decode, encode, pack, unpack};
+use crate::wire::{
+    Compressor, Decompressor, HEADER, Message, body_length, decode, encode, pack, unpack,
+};
 
 /// The shortest timeout is a few of these.
 const KEEPALIVE: Duration = Duration::from_millis(500);
@@ -114,7 +116,7 @@ fn read_frame(
 pub fn read_one(input: BorrowedFd<'_>, patience: &Patience) -> Result<Message, Trouble> {
     let mut body = Vec::new();
     let header = read_frame(input, &mut body, patience, &Cancel::new())?;
-    Ok(decode(&mut &unpack(header, &body)?[..])?.0)
+    Ok(decode(&mut &unpack(header, &body, &mut Decompressor::default())?[..])?.0)
 }
 
 /// Writes such a frame.
@@ -124,10 +126,11 @@ pub fn write_one(output: BorrowedFd<'_>, message: &Message) -> Result<(), Troubl
 }
 
 fn read_frames(shared: &Shared, input: BorrowedFd<'_>) -> Result<(), Trouble> {
-    let (patience, mut body) = (&shared.patience, Vec::new());
+    let (patience, mut body, mut decompressor) =
+        (&shared.patience, Vec::new(), Decompressor::default());
     loop {
         let header = read_frame(input, &mut body, patience, &shared.ended)?;
-        let messages = unpack(header, &body)?;
+        let messages = unpack(header, &body, &mut decompressor)?;
         let (mut rest, mut has_data) = (&messages[..], false);
         while !rest.is_empty() {
             let decoded = decode(&mut rest)?;

@@ -59,11 +59,16 @@ impl Link {
 
     /// Sends a request whose replies may have `most` bytes in all.
     pub fn request(&self, request: Request, most: u64) -> Pending {
+        self.request_data(request, 0, most)
+    }
+
+    /// The same, for replies that should bring `data` bytes of files.
+    pub fn request_data(&self, request: Request, data: u64, most: u64) -> Pending {
         let (id, (replies, pending)) =
             (self.0.next_id.fetch_add(1, Relaxed), std::sync::mpsc::channel());
         lock(&self.0.waiting)
             .as_mut()
-            .map(|it| it.insert(id, Waiter { replies, bytes_left: most }));
+            .map(|it| it.insert(id, Waiter { replies, bytes_left: most, data }));
         self.send(&Message::Request(id, request));
         Pending(pending)
     }
@@ -91,6 +96,11 @@ impl Link {
     /// The bytes of files that have crossed it, compressed as they were, in both directions.
     pub fn traffic(&self) -> u64 {
         self.0.traffic.load(Relaxed)
+    }
+
+    /// The bytes of files that are known to be waiting to cross it.
+    pub fn backlog(&self) -> u64 {
+        self.0.backlog()
     }
 
     /// Waits for `time`, and says whether the link is still up.

@@ -19,6 +19,9 @@ pub const TICK: Duration = Duration::from_millis(100);
 const MOST_QUEUED: usize = 8 << 20;
 /// Short messages share a frame of about this size, and so compress better.
 const FRAME: usize = 128 << 10;
+/// How long a message that nobody waits for may wait for company. Each frame costs a packet, and
+/// wakes four processes.
+const LINGER: Duration = Duration::from_millis(50);
 
 /// When to give up waiting.
 #[derive(Clone)]
@@ -31,6 +34,8 @@ pub struct Patience {
 pub struct Waiter {
     pub replies: Sender<(Result<Reply, Failure>, bool)>,
     pub bytes_left: u64,
+    /// The data of files that the replies should bring.
+    pub data: u64,
 }
 
 #[derive(Default)]
@@ -106,8 +111,16 @@ impl Shared {
         if self.trouble.get().is_none() {
             outbox.queues[sort].bytes += bytes.len();
             outbox.queues[sort].messages.push_back(bytes);
-            self.has_work[sort & usize::from(outbox.windows.len() > 1)].notify_all();
+            if !message.can_wait() || outbox.queues[sort].bytes >= FRAME {
+                self.has_work[sort & usize::from(outbox.windows.len() > 1)].notify_all();
+            }
         }
+    }
+
+    /// The data of files that waits to be sent, or has been asked for and has not arrived.
+    pub fn backlog(&self) -> u64 {
+        let asked: u64 = lock(&self.waiting).iter().flatten().map(|(_, it)| it.data).sum();
+        asked + lock(&self.outbox).queues[1].bytes as u64
     }
 
     /// Answers a `Mark`. The reader does this, and so must not wait for room.
@@ -143,14 +156,12 @@ impl Shared {
             (0..2)
                 .find(|&sort| [is_first, takes_data][sort] && !it.queues[sort].messages.is_empty())
         };
-        let is_idle = |it: &mut Outbox| sort(it).is_none() && self.trouble.get().is_none();
-        let waited = self.has_work[usize::from(!is_first)].wait_timeout_while(
-            lock(&self.outbox),
-            idle,
-            is_idle,
-        );
-        let (mut outbox, mut taken, mut len) =
-            (waited.unwrap_or_else(PoisonError::into_inner).0, Vec::new(), 0);
+        let (began, mut outbox) = (Instant::now(), lock(&self.outbox));
+        while sort(&outbox).is_none() && self.trouble.get().is_none() && began.elapsed() < idle {
+            let waited = self.has_work[usize::from(!is_first)].wait_timeout(outbox, LINGER);
+            outbox = waited.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        let (mut taken, mut len) = (Vec::new(), 0);
         let sort = sort(&outbox);
         if let Some(sort) = sort {
             let queue = &mut outbox.queues[sort];

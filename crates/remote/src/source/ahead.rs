@@ -133,8 +133,8 @@ impl Ahead {
         let positions: Vec<_> = files.unasked.drain(first..first + count).map(|it| it.0).collect();
         let names =
             positions.iter().map(|&it| expected.entries.name_at(it).to_vec().into()).collect();
-        let pending =
-            self.link.request(Request::Files(expected.dir, names), LONGEST_READ + (1 << 16));
+        let request = Request::Files(expected.dir, names);
+        let pending = self.link.request_data(request, bytes, LONGEST_READ + (1 << 16));
         let (state, _share) =
             (State::Asked(pending).into(), self.budget.overdraw(bytes.max(LEAST_CHARGE)));
         let bundle = Arc::new(Bundle { state, _share });

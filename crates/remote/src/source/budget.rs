@@ -20,7 +20,7 @@ pub struct Share {
 }
 
 pub struct Budgets {
-    /// Ranges of files that are being read: enough to fill a link of 3 Gbit/s and 80 ms.
+    /// Ranges of files that are being read: enough for 3 Gbit/s at 80 ms, even if one comes late.
     pub ranges: Arc<Budget>,
     /// Small files that have been asked for before their turn.
     pub ahead: Arc<Budget>,
@@ -44,7 +44,7 @@ impl Budgets {
             })
         };
         Self {
-            ranges: budget(bandwidth.map_or(u64::MAX, |rate| rate / 4).clamp(16 << 10, 32 << 20)),
+            ranges: budget(bandwidth.map_or(u64::MAX, |rate| rate / 4).clamp(16 << 10, 64 << 20)),
             ahead: budget(if bandwidth.is_some() { 0 } else { 32 << 20 }),
             scouted: budget(8 << 20),
             entries: budget(2 << 30),

@@ -207,7 +207,7 @@ impl FarSource {
         let budget = Some(&self.budgets.scouted).filter(|budget| budget.left() > 0)?;
         let first = self.next_dir.fetch_add(SCOUTED_DIRECTORIES, Relaxed);
         let numbers = first..first + SCOUTED_DIRECTORIES;
-        Some(Scout::send(&self.link, dir, numbers, budget.overdraw(SCOUTED_BYTES)).into())
+        Scout::send(&self.link, dir, numbers, budget.overdraw(SCOUTED_BYTES)).map(Arc::new)
     }
 
     /// The attributes of an entry, which must exist.

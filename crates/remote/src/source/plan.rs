@@ -100,7 +100,8 @@ impl Plan<'_> {
                 if let Step::Fetch(it) = step { Some(it.clone()) } else { None }
             });
             let request = Request::Read(self.file.clone(), ranges.collect());
-            batch.asked = Some((self.link.request(request, batch.bytes + (1 << 16)), share));
+            let pending = self.link.request_data(request, batch.bytes, batch.bytes + (1 << 16));
+            batch.asked = Some((pending, share));
         }
         self.batches.sent.push_back(batch);
         Ok(())

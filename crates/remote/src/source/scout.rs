@@ -3,72 +3,95 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 
 use offcopy_core::unstable::lock;
 use serde_bytes::ByteBuf;
 
 use super::budget::Share;
-use crate::link::{Link, Pending};
+use crate::link::Link;
 use crate::wire::{LONGEST_FRAME, Message, Name, Reply, Request, Scouted};
 
 /// What one scout may bring: the listings of some 100,000 entries.
 pub const SCOUTED_BYTES: u64 = 4 << 20;
 pub const SCOUTED_DIRECTORIES: u64 = 8192;
 
+/// The number of the directory above, and the name.
+type Key = (u64, ByteBuf);
+/// A directory and its number.
+type Found = (u64, Box<Scouted>);
+
 pub struct Scout {
     link: Link,
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
+    /// Hands out the listings, so that a worker who waits for a late one holds up no other.
+    receiver: Option<JoinHandle<()>>,
 }
 
 struct State {
-    /// `None` once all has arrived.
-    pending: Option<Pending>,
-    /// Those that the next directories get.
-    numbers: Range<u64>,
-    /// By the number of the directory above, and the name.
-    arrived: HashMap<(u64, ByteBuf), (u64, Box<Scouted>)>,
+    arrived: HashMap<Key, Found>,
+    /// The workers who wait. `None` once all has arrived.
+    wanted: Option<HashMap<Key, SyncSender<Found>>>,
     share: Option<Share>,
 }
 
 impl State {
-    /// Says whether more may come. After a failure, asking for each directory says why.
-    fn receive(&mut self) -> bool {
-        match self.pending.as_ref().map(Pending::next).zip(self.numbers.next()) {
-            Some((Ok((Reply::Scouted(Name { dir, name }, scouted), true)), number)) => {
-                self.arrived.insert((dir, name), (number, scouted));
-            }
-            _ => self.pending = None,
+    fn release_if_used_up(&mut self) {
+        if self.wanted.is_none() && self.arrived.is_empty() {
+            (self.arrived, self.share) = (HashMap::new(), None);
         }
-        self.pending.is_some()
     }
 }
 
+/// After a failure, asking for each directory says why.
+fn receive(link: &Link, (dir, numbers): (u64, Range<u64>), state: &Mutex<State>) {
+    let request = Request::Scout { dir, numbers: numbers.clone(), bytes: SCOUTED_BYTES };
+    let pending = link.request(request, SCOUTED_BYTES + LONGEST_FRAME as u64);
+    for number in numbers {
+        let Ok((Reply::Scouted(Name { dir, name }, scouted), true)) = pending.next() else { break };
+        let (key, found, state) = ((dir, name), (number, scouted), &mut *lock(state));
+        match state.wanted.as_mut().and_then(|wanted| wanted.remove(&key)) {
+            Some(worker) => _ = worker.send(found),
+            None => _ = state.arrived.insert(key, found),
+        }
+    }
+    let state = &mut *lock(state);
+    state.wanted = None;
+    state.release_if_used_up();
+}
+
 impl Scout {
-    pub fn send(link: &Link, dir: u64, numbers: Range<u64>, share: Share) -> Self {
-        let request = Request::Scout { dir, numbers: numbers.clone(), bytes: SCOUTED_BYTES };
-        let pending = Some(link.request(request, SCOUTED_BYTES + LONGEST_FRAME as u64));
-        let state = State { pending, numbers, arrived: HashMap::new(), share: Some(share) };
-        Self { link: link.clone(), state: state.into() }
+    /// `None` if there is no thread for it.
+    pub fn send(link: &Link, dir: u64, numbers: Range<u64>, share: Share) -> Option<Self> {
+        let (arrived, wanted, share) = (HashMap::new(), Some(HashMap::new()), Some(share));
+        let state = Arc::new(Mutex::new(State { arrived, wanted, share }));
+        let own = (link.clone(), Arc::clone(&state));
+        let work = move || receive(&own.0, (dir, numbers), &own.1);
+        let receiver = Some(std::thread::Builder::new().spawn(work).ok()?);
+        Some(Self { link: link.clone(), state, receiver })
     }
 
-    /// A directory and its number, unless the scout has passed it over.
-    pub fn take(&self, at: &Name) -> Option<(u64, Box<Scouted>)> {
-        let (key, state) = ((at.dir, at.name.clone()), &mut *lock(&self.state));
-        while !state.arrived.contains_key(&key) && state.receive() {}
-        let found = state.arrived.remove(&key);
-        if state.pending.is_none() && state.arrived.is_empty() {
-            (state.arrived, state.share) = (HashMap::new(), None);
+    /// `None` if the scout has passed that directory over.
+    pub fn take(&self, at: &Name) -> Option<Found> {
+        let (key, mut state) = ((at.dir, at.name.clone()), lock(&self.state));
+        if let Some(found) = state.arrived.remove(&key) {
+            state.release_if_used_up();
+            return Some(found);
         }
-        found
+        let (sender, arrival) = sync_channel(1);
+        state.wanted.as_mut()?.insert(key, sender);
+        drop(state);
+        arrival.recv().ok()
     }
 }
 
 impl Drop for Scout {
     /// The other host holds every directory that it has sent.
     fn drop(&mut self) {
-        let state = &mut *lock(&self.state);
-        while state.receive() {}
-        state.arrived.values().for_each(|(number, _)| self.link.send(&Message::Leave(*number)));
+        self.receiver.take().map(JoinHandle::join);
+        let arrived = std::mem::take(&mut lock(&self.state).arrived);
+        arrived.values().for_each(|(number, _)| self.link.send(&Message::Leave(*number)));
     }
 }

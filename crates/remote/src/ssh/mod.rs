@@ -112,16 +112,16 @@ fn add_channel(
     children: &Mutex<Option<Vec<shell::Child>>>,
     patience: &Patience,
 ) -> bool {
+    let keep = |child| lock(children).as_mut().map(|children| children.push(child));
     let add = || {
-        let pipes = {
-            let mut children = lock(children);
-            let (children, (child, pipes)) =
-                children.as_mut().and_then(|it| Some((it, shell.start(route).ok()?)))?;
-            children.push(child);
-            pipes
-        };
-        helper::await_greeting(&pipes, patience, None).ok()?;
+        let (child, pipes) = lock(children).as_ref().and_then(|_| shell.start(route).ok())?;
+        // OpenSSH 9.8 shuts out a client that keeps leaving in the middle of a login. So one that the
+        // end of the session overtakes is left to finish, and finds its input closed.
+        let logging_in =
+            if route == Route::Own { Some(child) } else { keep(child).map(|()| None)? };
         link::write_one(pipes.1.as_fd(), &Message::Join(session)).ok()?;
+        helper::await_greeting(&pipes, patience, None).ok()?;
+        logging_in.map_or(Some(()), keep)?;
         link::read_one(pipes.0.as_fd(), patience).ok().map(|_| link.add(pipes))
     };
     add().is_some()

@@ -127,9 +127,14 @@ impl Shell {
             Route::Login => socket
                 .flat_map(|it| [it, "-oControlMaster=yes".into(), "-oControlPersist=no".into()])
                 .collect(),
-            Route::Shared => {
-                socket.chain(["-oControlMaster=no".into(), "-oBatchMode=yes".into()]).collect()
-            }
+            // If the server refuses the channel, ssh tries a login of its own, which might fail
+            // and count against this host. The proxy that does nothing prevents that.
+            Route::Shared => socket
+                .chain(
+                    ["-oControlMaster=no", "-oBatchMode=yes", "-oProxyCommand=false"]
+                        .map(Into::into),
+                )
+                .collect(),
             Route::Own => vec!["-oControlPath=none".into(), "-oBatchMode=yes".into()],
         };
         let cannot_run = |error: std::io::Error| {

@@ -3,6 +3,7 @@
 //! OpenSSH lets a channel have 2 MiB in flight, and TCP a connection not much more. So on a long
 //! path it is their number that sets the speed.
 
+use std::iter::repeat_n;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -10,38 +11,57 @@ use std::time::{Duration, Instant};
 use super::shell::Route::{self, Own, Shared};
 use crate::link::Link;
 
-/// A first channel that has this much in flight may be held back by TCP's window, which can stay
-/// as small as it began. Later ones are added only while each has far more.
-const BUSY_CHANNEL: [f64; 2] = [(24 << 10) as f64, (1200 << 10) as f64];
-/// On a shorter path, no window is the limit.
-const LONG_PATH: Duration = Duration::from_millis(8);
-/// The channels that each step adds. sshd allows ten on a connection, and ten logins at a time.
-const STEPS: [&[Route]; 3] =
-    [&[Shared, Shared, Own, Own, Own, Own], &[Own, Own, Own, Own], &[Own, Own, Own, Own, Own]];
+const WINDOW: f64 = (2 << 20) as f64;
+/// A channel that keeps this much of its window in flight is held back by it.
+const BUSY: f64 = 0.75;
+/// With less data waiting, a job may end before a further login does.
+const WORTH_LOGINS: u64 = 6 << 20;
+/// A login takes some fifteen round trips, and TCP as many again to get up to speed. So the first
+/// step does not wait for a measurement, but adds what a link of this many bytes a second needs.
+const FAST_LINK: f64 = 250e6;
+/// sshd allows ten logins at a time.
+const MOST_AT_ONCE: usize = 8;
+const LATER_STEP: usize = 4;
+const MOST_ADDED: usize = 16;
 
-#[derive(Default)]
 struct Controller {
-    step: usize,
-    /// The channels that have been added.
+    /// In seconds.
+    round_trip: f64,
+    /// The channels that have been tried, and those that have been added.
+    tried: usize,
     added: usize,
     /// The rate that led to the last step.
     rate_before: f64,
 }
 
 impl Controller {
-    /// The channels to add at this rate, in bytes per second.
-    fn decide(&mut self, rate: f64, round_trip: Duration) -> &'static [Route] {
-        // Once there are others, the first channel carries no data.
-        let per_channel = rate * round_trip.as_secs_f64() / self.added.max(1) as f64;
-        let is_held_back =
-            per_channel >= BUSY_CHANNEL[usize::from(self.step > 0 || round_trip < LONG_PATH)];
-        let Some(routes) =
-            STEPS.get(self.step).filter(|_| is_held_back && rate > self.rate_before * 1.2)
-        else {
-            return &[];
-        };
-        (self.step, self.rate_before) = (self.step + 1, rate);
+    fn new(round_trip: Duration) -> Self {
+        Self { round_trip: round_trip.as_secs_f64(), tried: 0, added: 0, rate_before: 0.0 }
+    }
+
+    /// The channels to add now that `backlog` bytes are waiting, if none has been tried.
+    fn begin(&mut self, backlog: u64) -> Vec<Route> {
+        let needed = (FAST_LINK * self.round_trip / WINDOW) as usize;
+        if self.tried > 0 || needed == 0 || backlog < WORTH_LOGINS {
+            return Vec::new();
+        }
+        // The shared ones need no login, and so carry the data until the others are there.
+        let routes =
+            Vec::from_iter(repeat_n(Shared, 2).chain(repeat_n(Own, needed.min(MOST_AT_ONCE))));
+        self.tried = routes.len();
         routes
+    }
+
+    /// The channels to add at this rate, in bytes per second.
+    fn go_on(&mut self, rate: f64) -> Vec<Route> {
+        // Once there are others, the first channel carries no data.
+        let is_held_back = rate * self.round_trip >= self.added.max(1) as f64 * WINDOW * BUSY;
+        if !is_held_back || rate <= self.rate_before * 1.2 {
+            return Vec::new();
+        }
+        let count = LATER_STEP.min(MOST_ADDED - self.tried);
+        (self.tried, self.rate_before) = (self.tried + count, rate);
+        vec![Own; count]
     }
 }
 
@@ -82,10 +102,18 @@ pub fn watch(
     add: &(dyn Fn(&Link, Route) -> bool + Sync),
 ) {
     let logins = Logins::new(may_have_asked);
-    let (mut controller, mut last) = (Controller::default(), (Instant::now(), link.traffic()));
-    while link.lasts((round_trip * 2).max(Duration::from_millis(100))) {
-        let rate = (link.traffic() - last.1) as f64 / last.0.elapsed().as_secs_f64();
-        let routes = controller.decide(rate, round_trip);
+    let (mut controller, mut last) =
+        (Controller::new(round_trip), (Instant::now(), link.traffic()));
+    let period = (round_trip * 2).max(Duration::from_millis(100));
+    while link.lasts(period / 8) {
+        let mut routes = controller.begin(link.backlog());
+        if routes.is_empty() {
+            let elapsed = last.0.elapsed();
+            if elapsed < period {
+                continue;
+            }
+            routes = controller.go_on((link.traffic() - last.1) as f64 / elapsed.as_secs_f64());
+        }
         // A host that lets nobody in without a question still has room on the first connection.
         let add =
             |&route: &Route| route == Own && logins.attempt(|| add(link, Own)) || add(link, Shared);
@@ -108,13 +136,13 @@ mod tests {
     use super::*;
 
     /// How many channels a link of this speed and length ends with.
-    fn channels(bytes_per_second: f64, milliseconds: u64) -> usize {
-        let (mut controller, round_trip) =
-            (Controller::default(), Duration::from_millis(milliseconds));
+    fn channels(backlog: u64, bytes_per_second: f64, milliseconds: u64) -> usize {
+        let mut controller = Controller::new(Duration::from_millis(milliseconds));
+        controller.added += controller.begin(backlog).len();
         for _ in 0..20 {
-            let windows = controller.added.max(1) as f64 * f64::from(2 << 20);
-            let rate = bytes_per_second.min(windows / round_trip.as_secs_f64());
-            controller.added += controller.decide(rate, round_trip).len();
+            let windows = controller.added.max(1) as f64 * WINDOW;
+            controller.added +=
+                controller.go_on(bytes_per_second.min(windows / controller.round_trip)).len();
         }
         controller.added + 1
     }
@@ -135,8 +163,10 @@ mod tests {
     }
 
     #[test]
-    fn only_a_long_and_fast_path_gets_many_channels() {
-        assert_eq!([channels(100e6, 1), channels(1e5, 80)], [1, 1]);
-        assert_eq!([channels(50e6, 80), channels(1e9, 80)], [7, 16]);
+    fn only_much_data_on_a_long_path_gets_many_channels() {
+        let much = 1 << 30;
+        assert_eq!([channels(much, 100e6, 1), channels(1 << 20, 10e6, 80)], [1, 1]);
+        assert_eq!([channels(much, 100e6, 10), channels(much, 100e6, 80)], [4, 11]);
+        assert_eq!([channels(much, 1e9, 80), channels(much, 1e9, 4)], [17, 5]);
     }
 }

@@ -96,7 +96,8 @@ fn messages_have_the_bytes_of_version_1() {
 /// Does what an end does with a frame, as far as that takes no I/O.
 fn take(frame: &[u8]) -> Option<Vec<Message>> {
     let (header, body) = frame.split_first_chunk()?;
-    let bytes = unpack(*header, body.get(..body_length(*header).ok()?)?).ok()?;
+    let bytes =
+        unpack(*header, body.get(..body_length(*header).ok()?)?, &mut Default::default()).ok()?;
     let (mut rest, mut messages) = (&bytes[..], Vec::new());
     while !rest.is_empty() {
         let (message, len) = decode(&mut rest).ok()?;

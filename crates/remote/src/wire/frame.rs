@@ -11,6 +11,7 @@ pub const LONGEST_FRAME: usize = 4 << 20;
 const IS_COMPRESSED: u32 = 1 << 31;
 
 pub type Compressor = zstd::bulk::Compressor<'static>;
+pub type Decompressor = zstd::bulk::Decompressor<'static>;
 
 /// Makes a frame of `frame`, which has room for a header before its encoded messages. They are
 /// compressed if there is a compressor and that makes them shorter.
@@ -34,13 +35,17 @@ pub fn body_length(header: [u8; HEADER]) -> Result<usize, Trouble> {
 }
 
 /// The encoded messages of a frame.
-pub fn unpack(header: [u8; HEADER], body: &[u8]) -> Result<Cow<'_, [u8]>, Trouble> {
+pub fn unpack<'b>(
+    header: [u8; HEADER],
+    body: &'b [u8],
+    decompressor: &mut Decompressor,
+) -> Result<Cow<'b, [u8]>, Trouble> {
     if u32::from_le_bytes(header) & IS_COMPRESSED == 0 {
         return Ok(body.into());
     }
     let size = zstd::zstd_safe::get_frame_content_size(body).ok().flatten();
     let size = size.filter(|&size| size <= LONGEST_FRAME as u64);
-    let bytes = size.and_then(|size| zstd::bulk::decompress(body, size as usize).ok());
+    let bytes = size.and_then(|size| decompressor.decompress(body, size as usize).ok());
     bytes.map(Cow::Owned).ok_or(Trouble::Violation("a frame that does not decompress"))
 }
 

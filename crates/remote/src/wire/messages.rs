@@ -190,4 +190,9 @@ impl Message {
     pub fn is_bulk(&self) -> bool {
         matches!(self, Self::Reply(_, Ok(Reply::Files(_) | Reply::Read(..)), _))
     }
+
+    /// Whether the peer's work goes on without it.
+    pub fn can_wait(&self) -> bool {
+        matches!(self, Self::Leave(_) | Self::Told(_))
+    }
 }

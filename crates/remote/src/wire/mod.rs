@@ -7,6 +7,8 @@ mod frame;
 mod messages;
 mod values;
 
-pub use frame::{Compressor, HEADER, LONGEST_FRAME, body_length, decode, pack, unpack};
+pub use frame::{
+    Compressor, Decompressor, HEADER, LONGEST_FRAME, body_length, decode, pack, unpack,
+};
 pub use messages::*;
 pub use values::*;

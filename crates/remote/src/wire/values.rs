@@ -53,7 +53,10 @@ const CAUSES: [Cause; 11] = [
 ];
 
 pub fn encode<T: Serialize>(value: &T) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("messages are plain data")
+    // Measuring first is cheaper than moving a file's data each time that the vector grows.
+    postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default())
+        .and_then(|size| postcard::to_io(value, Vec::with_capacity(size)))
+        .expect("messages are plain data")
 }
 
 fn number_of<T: PartialEq>(list: &[T], value: &T) -> Option<u8> {
