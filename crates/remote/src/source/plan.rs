@@ -10,7 +10,11 @@ use offcopy_core::unstable::remote::Piece;
 
 use super::budget::{Budget, Share};
 use crate::link::{Link, Pending};
-use crate::wire::{Failure, LONGEST_READ, MOST_ITEMS, Pinned, Reply, Request};
+use crate::wire::{Failure, MOST_ITEMS, Pinned, Reply, Request};
+
+/// The data in one reply. All later ones wait while a slow connection carries it.
+const BATCH: u64 = 256 << 10;
+const MOST_BATCHES: usize = 256;
 
 /// Why the pieces of a file end early.
 pub enum Halt {
@@ -57,7 +61,7 @@ pub struct Batches {
 
 impl Plan<'_> {
     pub fn add(&mut self, step: Step) -> Result<(), Halt> {
-        let most = (self.budget.most / 4).min(LONGEST_READ / 2);
+        let most = (self.budget.most / 4).min(BATCH);
         match (step, self.batches.next.steps.last_mut()) {
             (Step::Hole(0), _) => {}
             (Step::Old(range), Some(Step::Old(last)))
@@ -86,7 +90,7 @@ impl Plan<'_> {
     /// Asks for what has been added, once the budget allows.
     pub fn send(&mut self) -> Result<(), Halt> {
         let mut batch = std::mem::take(&mut self.batches.next);
-        while (self.budget.left() == 0 || self.batches.sent.len() >= MOST_ITEMS / 8)
+        while (self.budget.left() == 0 || self.batches.sent.len() >= MOST_BATCHES)
             && self.deliver()?
         {}
         if batch.bytes > 0 {

@@ -23,6 +23,8 @@ const FAST_LINK: f64 = 250e6;
 const MOST_AT_ONCE: usize = 8;
 const LATER_STEP: usize = 4;
 const MOST_ADDED: usize = 16;
+/// How often it looks whether the first step is due.
+const GLANCE: Duration = Duration::from_millis(20);
 
 struct Controller {
     /// In seconds.
@@ -104,8 +106,9 @@ pub fn watch(
     let logins = Logins::new(may_have_asked);
     let (mut controller, mut last) =
         (Controller::new(round_trip), (Instant::now(), link.traffic()));
-    let period = (round_trip * 2).max(Duration::from_millis(100));
-    while link.lasts(period / 8) {
+    // The rate is taken over long enough for new connections to get up to speed.
+    let period = (round_trip * 16).max(Duration::from_millis(100));
+    while link.lasts(GLANCE) {
         let mut routes = controller.begin(link.backlog());
         if routes.is_empty() {
             let elapsed = last.0.elapsed();
