@@ -1,4 +1,4 @@
-"""Syncs to and from MinIO, 30 ms away, beside s5cmd and rclone. All share this machine's cores."""
+"""Syncs to and from MinIO, 30 ms away, beside s5cmd, rclone and syq. All share the cores."""
 
 import contextlib
 import random
@@ -28,6 +28,10 @@ TOOLS = {
         RCLONE + " --s3-no-head --s3-no-check-bucket --update --s3-upload-concurrency 16"
         " --s3-chunk-size 16M {local} far:{far}",
         RCLONE + " --multi-thread-streams 16 far:{far} {local}",
+    ),
+    "syq": (
+        "env DO_NOT_TRACK=1 syq cp --srcs-in {local} --to s3://bucket --into copy",
+        "env DO_NOT_TRACK=1 syq cp --from s3://bucket --srcs-in source --into {local}",
     ),
 }
 

@@ -1,4 +1,4 @@
-"""Syncs over ssh, beside rsync. Both hosts share this machine's cores, and a tmpfs."""
+"""Syncs over ssh, beside rsync and syq. Both hosts share this machine's cores, and a tmpfs."""
 
 import contextlib
 import random
@@ -10,11 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from labkit import trees
-from labkit.hosts import Hosts, two_hosts
+from labkit.hosts import Hosts, inside, two_hosts
 from labkit.storage import delayed, filesystem, run
 from labkit.study import Seconds, checked, parse_arguments, show_with, take_turns
 
-TOOLS = {"offcopy": "offcopy sync", "rsync": "rsync -a", "rsync-zstd": "rsync -az --zc=zstd --zl=1"}
+TOOLS = {
+    "offcopy": "offcopy sync",
+    "rsync": "rsync -a",
+    "rsync-zstd": "rsync -az --zc=zstd --zl=1",
+    "syq": "syq rsync -aq",
+}
 
 
 def edit(copy: Path) -> None:
@@ -49,6 +54,12 @@ CASES = {
 }
 
 
+def sync(hosts: Hosts, tool: str, *ends: object) -> int:
+    """The whole command runs on the near host, since syq also tries ports of its own."""
+    command = inside(hosts.near, *TOOLS[tool].split(), *ends)
+    return subprocess.run(command, env=hosts.environment | {"DO_NOT_TRACK": "1"}).returncode
+
+
 def time_once(hosts: Hosts, store: Path, case: Case, tool: str) -> tuple[Seconds, Seconds]:
     """The seconds of one run or why it does not count, and the MiB that crossed the link."""
     source, copy = store / "source", store / "copy"
@@ -61,9 +72,9 @@ def time_once(hosts: Hosts, store: Path, case: Case, tool: str) -> tuple[Seconds
             far = stack.enter_context(delayed(hosts.folder / "nas", store))
         ends = [f"far:{far}/source/", copy] if case.pulls else [f"{source}/", f"far:{far}/copy"]
         sent, start = hosts.traffic(), time.perf_counter()
-        done = subprocess.run([*TOOLS[tool].split(), *map(str, ends)], env=hosts.environment)
+        status = sync(hosts, tool, *ends)
         seconds, mebibytes = time.perf_counter() - start, (hosts.traffic() - sent) / (1 << 20)
-    return checked(seconds, done.returncode, source, copy), mebibytes
+    return checked(seconds, status, source, copy), mebibytes
 
 
 def main() -> None:
@@ -75,6 +86,10 @@ def main() -> None:
             store = stack.enter_context(filesystem(work / "store", "tmpfs"))
             hosts = stack.enter_context(two_hosts(work, case.rtt_ms, case.mbit))
             case.build(store / "source", random.Random(1))
+            if "syq" in arguments.tools:
+                # It installs itself on the far host, which is not to be timed.
+                (store / "empty").mkdir()
+                sync(hosts, "syq", f"{store}/empty/", f"far:{store}/warm")
             figures = take_turns(arguments, time_once, hosts, store, case)
         show_with(name, figures, "MiB sent", arguments.json)
 

@@ -96,7 +96,11 @@ def parse_arguments(
 ) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=" ".join(cases))
-    parser.add_argument("--tools", default=list(tools), type=lambda names: names.split(","))
+    # syq has no package, and takes long to build. With it on PATH, --tools can ask for it.
+    usual = [tool for tool in tools if tool != "syq"]
+    parser.add_argument(
+        "--tools", default=usual, type=lambda names: names.split(","), help=",".join(tools)
+    )
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
