@@ -227,28 +227,24 @@ impl<'a> Writer<'a> {
             && target.mount_has(self.engine, Feature::RandomWrites)
             && let Some(partial) = Partial::lock(self.engine, target, mark)
         {
-            let (output, bytes) =
-                partial.fill(self.engine, contents, |output, reached| {
-                    match (contents.local(), contents.object()) {
-                        (Some(input), _) => {
-                            filler.transfer(input, (output, true), Some(reached), scratch)
-                        }
-                        (_, Some(object)) => download(
-                            self.engine,
-                            (object, source.size),
-                            (output, self.data),
-                            reached,
-                        ),
-                        _ => {
-                            let far = contents.far().expect("it is local, an object or far");
-                            filler.receiver(output, true, self.basis).receive(
-                                (contents, far),
-                                reached,
-                                scratch,
-                            )
-                        }
+            let copy =
+                |output: &Output<'_>, reached: &_| match (contents.local(), contents.object()) {
+                    (Some(input), _) => {
+                        filler.transfer(input, (output, true), Some(reached), scratch)
                     }
-                })?;
+                    (_, Some(object)) => {
+                        download(self.engine, (object, source.size), (output, self.data), reached)
+                    }
+                    _ => {
+                        let far = contents.far().expect("it is local, an object or far");
+                        filler.receiver(output, true, self.basis).receive(
+                            (contents, far),
+                            reached,
+                            scratch,
+                        )
+                    }
+                };
+            let (output, bytes) = partial.fill(self.engine, contents, copy)?;
             let staged = Target { entry: partial.staged.entry(), ..target };
             let original = Original { is_resumable: true, ..original };
             let placed = self

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use super::shell::Route::{self, Own, Shared};
 use crate::link::Link;
 
+/// The bytes that a channel may have in flight.
 const WINDOW: f64 = (2 << 20) as f64;
 /// A channel that keeps this much of its window in flight is held back by it.
 const BUSY: f64 = 0.75;
