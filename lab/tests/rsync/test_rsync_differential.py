@@ -71,8 +71,8 @@ def linked(scene, *tops):
 class Difference:
     """How two outcomes differ. Each rule takes away what one row of the manual explains."""
 
-    def __init__(self, scene, theirs, ours):
-        self.scene, self.theirs, self.ours = scene, theirs, ours
+    def __init__(self, scene, theirs, ours, far):
+        self.scene, self.theirs, self.ours, self.far = scene, theirs, ours, far
         self.lines, self.fields = changed_lines(theirs, ours), changed_fields(theirs, ours)
         self.statuses = {theirs.status, ours.status}
 
@@ -191,6 +191,13 @@ class Difference:
                 path=lambda path, _: any(is_directory(tree, path) for tree in trees),
             )
 
+    def far_sources(self):
+        is_made = [is_directory(it.tree, "new") for it in (self.theirs, self.ours)]
+        if self.far == "sources" and len(self.scene.operands) > 2 and is_made == [False, True]:
+            inside = [it["data"] for path, it in self.ours.tree.items() if path.startswith("new/")]
+            if inside == [it["data"] for path, it in self.theirs.tree.items() if path == "new"]:
+                self.drop(path=lambda path, _: path.split("/")[0] == "new")
+
     def faults_of_rsync(self):
         fails = rb"Invalid argument|protocol incompatibility|gen_entry_copy_xattrs"
         if re.search(fails, self.theirs.stderr) or self.scene.seed in EXAMINED:
@@ -210,6 +217,7 @@ ROWS = {
     "`--remove-source-files`": Difference.removing_sources,
     "Rules in directories": Difference.rules_in_directories,
     "Empty directories": Difference.empty_directories,
+    "Sources on another host": Difference.far_sources,
     "Faults of rsync 3.5.0": Difference.faults_of_rsync,
 }
 
@@ -251,7 +259,7 @@ def test_scenes_differ_only_as_the_manual_lists(mount, scratch, stack, far):
         program = [room / "offcopy", "rsync", *([remote_shell(scene, hosts, room)] if far else [])]
         theirs, ours = scene.play("rsync"), scene.play(*program, far=far)
         pairs.remove(scene.root)
-        difference = Difference(scene, theirs, ours)
+        difference = Difference(scene, theirs, ours, far)
         counts["alike"] += not any(difference.left())
         counts.update(listed_differences(difference))
         if any(difference.left()):
