@@ -23,6 +23,9 @@ def environment(url: str, home: Path) -> dict[str, str]:
     return {
         **CLIENT_ENVIRONMENT,
         **{f"RCLONE_CONFIG_FAR_{name}": value for name, value in rclone.items()},
+        # MinIO answers an empty upload without a 100 Continue, after which the AWS CLI misreads
+        # the next answer on that connection.
+        "BOTO_EXPERIMENTAL__NO_EMPTY_CONTINUE": "true",
         "RCLONE_CONFIG": os.devnull,
         "AWS_ENDPOINT_URL": url,
         "S3_ENDPOINT_URL": url,
