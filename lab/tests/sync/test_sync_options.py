@@ -171,7 +171,8 @@ def test_a_log_that_is_being_written_is_copied_up_to_some_point(mount, kind):
     finally:
         stop.set()
         writer.join()
-    assert (done.returncode, shared.returncode) == (0, 0) and "grew" in done.stderr
+    assert (done.returncode, shared.returncode) == (0, 0), done.stderr + shared.stderr
+    assert "grew" in done.stderr
     for copy in ("d", "shared"):
         assert (top / "s/log").read_bytes().startswith((top / copy / "log").read_bytes())
         report("sync", top / "s", top / copy)

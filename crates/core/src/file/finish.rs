@@ -103,7 +103,7 @@ impl Writer<'_> {
     ) -> Option<()> {
         let size = source.metadata().size;
         let has_grown = match (source.local(), source.far()) {
-            (Some(input), _) => input.inode().stat().ok()?.size > size,
+            (Some(input), _) => self.takes_prefixes && input.grows_beyond(size),
             (_, far) => far?.has_grown(),
         };
         (self.takes_prefixes && has_grown).then_some(())?;

@@ -193,6 +193,16 @@ impl<'a> Input<'a> {
     pub(crate) fn inode(&self) -> Inode<'_> {
         Inode::Open(self.fd.as_fd())
     }
+
+    /// Whether a file that has changed is getting longer. An append sets the time first and the
+    /// size last, and may be held up in between.
+    pub fn grows_beyond(&self, size: u64) -> bool {
+        let size_after = |milliseconds| {
+            std::thread::sleep(std::time::Duration::from_millis(milliseconds));
+            self.inode().stat().map_or(0, |now| now.size)
+        };
+        [0, 2, 20, 200].into_iter().map(size_after).find(|&now| now != size) > Some(size)
+    }
 }
 
 impl Contents for Input<'_> {

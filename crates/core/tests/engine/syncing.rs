@@ -63,6 +63,31 @@ fn of_a_file_that_only_grew_the_start_is_copied_and_the_next_run_brings_the_rest
 }
 
 #[test]
+fn an_append_that_has_set_the_time_and_not_yet_the_size_counts_as_growth() {
+    let scratch = Scratch::new();
+    scratch.file("from/log", "one");
+    let (from, looks) = (scratch.path("from"), Mutex::new(None));
+    let hook = move |attempt: Attempt<'_>| {
+        let looks = &mut *looks.lock().unwrap();
+        match (attempt.call, *looks) {
+            (Call::Offload, None) => {
+                File::open(from.join("log")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+                *looks = Some(0);
+            }
+            (Call::Stat, Some(before)) => {
+                (before == 2).then(|| append(&from));
+                *looks = Some(before + 1);
+            }
+            _ => {}
+        }
+        Fault::None
+    };
+    let sync = || job().sync(scratch.path("from"), scratch.path("to"), &SyncOptions::new());
+    assert_eq!(causes(&without_sharing(hook, sync)), []);
+    assert_eq!(fs::read(scratch.path("to/log")).unwrap(), b"one");
+}
+
+#[test]
 fn a_file_that_grew_and_also_changed_keeps_its_old_copy() {
     let scratch = Scratch::new();
     scratch.file("from/log", "one");

@@ -172,7 +172,8 @@ impl Server<'_, '_> {
             let is_same = (now.size, now.modified, now.changed) == (pinned.size, pinned.modified, pinned.changed)
                 // A new or a lost name changes only that time.
                 || (now.size, now.modified, now.identity.inode) == (pinned.size, pinned.modified, pinned.identity.inode);
-            (is_same || now.size > pinned.size).then_some((result, !is_same)).ok_or_else(|| changed(file))
+            let grows = || file.local().is_some_and(|it| it.grows_beyond(pinned.size));
+            (is_same || grows()).then_some((result, !is_same)).ok_or_else(|| changed(file))
         });
         read.map_err(|error| (&error).into())
     }
