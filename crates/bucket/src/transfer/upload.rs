@@ -6,7 +6,6 @@ use std::ops::Range;
 
 use http::{HeaderMap, Method};
 use offcopy_core::unstable::bucket::Step;
-use offcopy_core::unstable::remote::latest_metadata;
 
 use super::data::{CHUNK, Data};
 use crate::bucket::Bucket;
@@ -97,7 +96,7 @@ impl Upload<'_> {
         let (Err(changed), size) = (file.check_unchanged(), self.data.size()) else {
             return Ok(());
         };
-        if latest_metadata(file).is_some_and(|now| now.size > size)
+        if file.local().is_some_and(|it| it.grows_beyond(size))
             && self.sums(0..size, false)?.crc == *crc
         {
             self.bucket.running.notice_growth(file);
@@ -147,9 +146,10 @@ impl Upload<'_> {
         let start = |is_retry: bool| -> Result<Fill<'_>> {
             // The server has refused the checksum of a file that changed, and would again.
             if let (Data::File(file), true) = (self.data, is_retry)
-                && latest_metadata(file).is_none_or(|now| now.size <= self.data.size())
+                && let Err(changed) = file.check_unchanged()
+                && !file.local().is_some_and(|it| it.grows_beyond(self.data.size()))
             {
-                file.check_unchanged()?;
+                return Err(changed.into());
             }
             let (mut fill, mut sent) = (self.data.open(range.clone()), 0);
             Ok(Box::new(move |buffer| {

@@ -101,12 +101,13 @@ impl Writer<'_> {
         output: &Output<'_>,
         scratch: &mut Scratch,
     ) -> Option<()> {
+        self.takes_prefixes.then_some(())?;
         let size = source.metadata().size;
         let has_grown = match (source.local(), source.far()) {
-            (Some(input), _) => self.takes_prefixes && input.grows_beyond(size),
+            (Some(input), _) => input.grows_beyond(size),
             (_, far) => far?.has_grown(),
         };
-        (self.takes_prefixes && has_grown).then_some(())?;
+        has_grown.then_some(())?;
         // Sharing and streaming may have taken some of what was appended.
         sys::resize(output.fd(), size).ok()?;
         let written = output.stat().ok()?;
