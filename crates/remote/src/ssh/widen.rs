@@ -43,9 +43,9 @@ impl Controller {
     }
 
     /// The channels to add now that `backlog` bytes are waiting, if none has been tried.
-    fn begin(&mut self, backlog: u64) -> Vec<Route> {
+    fn begin(&mut self, backlog: impl FnOnce() -> u64) -> Vec<Route> {
         let needed = (FAST_LINK * self.round_trip / WINDOW) as usize;
-        if self.tried > 0 || needed == 0 || backlog < WORTH_LOGINS {
+        if self.tried > 0 || needed == 0 || backlog() < WORTH_LOGINS {
             return Vec::new();
         }
         // The shared ones need no login, and so carry the data until the others are there.
@@ -110,7 +110,7 @@ pub fn watch(
     // The rate is taken over long enough for new connections to get up to speed.
     let period = (round_trip * 16).max(Duration::from_millis(100));
     while link.lasts(GLANCE) {
-        let mut routes = controller.begin(link.backlog());
+        let mut routes = controller.begin(|| link.backlog());
         if routes.is_empty() {
             let elapsed = last.0.elapsed();
             if elapsed < period {
@@ -142,7 +142,7 @@ mod tests {
     /// How many channels a link of this speed and length ends with.
     fn channels(backlog: u64, bytes_per_second: f64, milliseconds: u64) -> usize {
         let mut controller = Controller::new(Duration::from_millis(milliseconds));
-        controller.added += controller.begin(backlog).len();
+        controller.added += controller.begin(|| backlog).len();
         for _ in 0..20 {
             let windows = controller.added.max(1) as f64 * WINDOW;
             controller.added +=
